@@ -1,0 +1,1 @@
+"""What every role shares: settings, messages, networks and losses."""

@@ -1,0 +1,44 @@
+"""The dense layer of the head, with factorised Gaussian noise (Fortunato et al. 2018) or without."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+Layer = Callable[[Tensor], Tensor]
+
+
+class Dense(nn.Module):
+    """Called directly, it uses its mean weights. Noise is never state: a draw gives a function."""
+
+    def __init__(self, inputs: int, outputs: int, sigma0: float | None) -> None:
+        super().__init__()
+        bound = 1 / math.sqrt(inputs)
+        self.sizes = (inputs, outputs)
+        self.weight = nn.Parameter(torch.empty(outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
+        if sigma0 is not None:
+            self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma0 * bound))
+            self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma0 * bound))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return linear(features, self.weight, self.bias)
+
+    def factorised(self, noise_in: Tensor, noise_out: Tensor) -> Layer:
+        """For one pass: two products, and no noisy weight matrix."""
+
+        def layer(features: Tensor) -> Tensor:
+            spread = linear(features * noise_in, self.weight_sigma, self.bias_sigma)
+            return torch.addcmul(self(features), spread, noise_out)
+
+        return layer
+
+    @torch.no_grad()
+    def materialised(self, noise_in: Tensor, noise_out: Tensor) -> Layer:
+        """For many passes: the noisy weights are built once."""
+        weight = torch.outer(noise_out, noise_in)
+        torch.addcmul(self.weight, self.weight_sigma, weight, out=weight)
+        return partial(linear, weight=weight, bias=torch.addcmul(self.bias, self.bias_sigma, noise_out))

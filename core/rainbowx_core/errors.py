@@ -1,0 +1,32 @@
+"""Errors whose message is written for the user."""
+
+import difflib
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class RainbowxError(Exception):
+    """A failure that names its cause. The command line prints it without a traceback."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' for the nearest known name, or nothing when none is near."""
+    by_lower = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean '{by_lower[nearest[0]]}'?" if nearest else ""
+
+
+@contextmanager
+def blame(culprit: str) -> Iterator[None]:
+    """Report an exception from the user's code with its own message and the line that raised it."""
+    try:
+        yield
+    except RainbowxError:
+        raise
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise RainbowxError(
+            f"{culprit} raised {type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
+        ) from error

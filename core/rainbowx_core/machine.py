@@ -1,0 +1,61 @@
+"""What this process may use: cores, memory and a GPU."""
+
+import ctypes
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from rainbowx_core.errors import RainbowxError
+
+
+def _cgroup_numbers(*files: str) -> list[int]:
+    """The numbers in this container's control files. Empty where they do not exist, or say 'max'."""
+    with suppress(OSError, ValueError):
+        return [int(word) for file in files for word in Path("/sys/fs/cgroup", file).read_text().split()]
+    return []
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = _cgroup_numbers("cpu.max") or _cgroup_numbers("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return min(count, math.ceil(quota[0] / quota[1])) if quota and quota[0] > 0 else count
+
+
+def available_memory() -> int:
+    """Bytes."""
+    limit = _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().available, *limit])
+
+
+def _gpu_count() -> int:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0  # no driver, which spares the launcher a second of importing torch
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def resolve_device(name: str) -> str:
+    if name == "cpu":
+        return name
+    count = _gpu_count()
+    if name == "auto":
+        return "cuda:0" if count else "cpu"
+    index = int(name.partition(":")[2] or 0)
+    if index >= count:
+        raise RainbowxError(f"The device '{name}' is not available: torch finds {count} CUDA devices.")
+    return f"cuda:{index}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large buffers to the kernel, only to fault them in again at the next update."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt:
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(trim_threshold, 2**30)
+        mallopt(mmap_threshold, 2**29)

@@ -1,0 +1,160 @@
+"""What the roles say to each other: plain data and raw arrays, never pickle."""
+
+import zlib
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from rainbowx_core.spec import Spec
+
+PROTOCOL = 1
+
+TRANSITION = np.dtype(
+    [
+        ("frame", "<i8"),  # the state's newest frame: a position in the block, and later an address in the replay
+        ("reward", "<f4"),  # discounted sum over the window
+        ("discount", "<f4"),  # gamma^k for a k-step window, and 0 past a terminal state
+        ("action", "<i4"),  # counted from 0
+        ("history", "<i2"),  # how many frames before `frame` belong to its stack
+        ("offset", "<i2"),  # the bootstrap state's newest frame is `frame + offset`
+    ]
+)
+
+
+class Message(msgspec.Struct, frozen=True):
+    pass
+
+
+class Block(Message, frozen=True):
+    """Some steps of each of one actor's environments, with every frame that they need."""
+
+    frames: bytes  # zstd of uint8 [frame_count, frame_bytes]
+    frame_count: int
+    transitions: bytes  # TRANSITION
+    priorities: bytes  # float32, before the exponent alpha
+    checksum: int = 0
+    sender: str = ""  # with `number`, shows a repeated block
+    number: int = 0
+    updates: int = 0  # behind the weights that acted
+
+    def expected_checksum(self) -> int:
+        return zlib.crc32(self.frames, zlib.crc32(self.transitions))
+
+
+class Request(Message, frozen=True):
+    """The learner asks for batches, and returns the priorities of earlier ones."""
+
+    number: int
+    replay: str  # the service that `cursor` and `keys` refer to
+    cursor: int  # the address of the first frame that the learner lacks
+    updates: int = 0
+    keys: bytes = b""  # int64
+    priorities: bytes = b""  # float32, before the exponent alpha
+
+
+class Frames(msgspec.Struct, frozen=True):
+    """One block's compressed frames, which take the addresses from `start` on. Addresses never repeat."""
+
+    start: int
+    count: int
+    data: bytes
+
+
+class Reply(Message, frozen=True):
+    """Frames that the learner lacks, and batches if that brings it up to date."""
+
+    number: int
+    replay: str
+    env_steps: int
+    oldest_frame: int
+    frames: list[Frames]
+    keys: bytes = b""  # int64 [batches, batch_size]
+    transitions: bytes = b""  # TRANSITION
+    weights: bytes = b""  # float32 importance weights
+
+
+class Stamp(Message, frozen=True):
+    """Which weights these are. It is also published alone, so that looking for news is cheap."""
+
+    version: str
+    updates: int
+    env_steps: int
+    final: bool = False
+
+
+class Weights(Message, frozen=True):
+    stamp: Stamp
+    tensors: bytes  # safetensors
+
+
+class Evaluation(Message, frozen=True):
+    weights: Weights
+    returns: list[float]
+    confirmed: bool  # these are fresh episodes, and they confirm `run.until_return`
+
+
+class Clip(Message, frozen=True):
+    """An evaluation episode as an animated GIF."""
+
+    gif: bytes
+    env_steps: int
+    score: float
+
+
+class Watcher(Message, frozen=True):
+    """Changes while someone looks at the dashboard."""
+
+    time: float
+
+
+class Checkpoint(Message, frozen=True):
+    """To and from a learner that cannot reach the run folder."""
+
+    data: bytes  # empty before the first
+
+
+class Event(Message, frozen=True):
+    kind: Literal["info", "checkpoint", "restart", "warning", "failure"]
+    text: str
+    role: str = ""
+
+
+class Identity(msgspec.Struct, frozen=True):
+    role: str
+    index: int = 0
+    launch: int = 0  # how often the run has been resumed
+    restarts: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"actor-{self.index}" if self.role == "actor" else self.role
+
+
+class Report(Message, frozen=True):
+    """A role's heartbeat. Counters run from the role's start, so a lost report loses no count."""
+
+    identity: Identity
+    host: str
+    pid: int
+    clock: float  # seconds since the role's start
+    counters: dict[str, float]
+    gauges: dict[str, float]
+    returns: list[float]  # of the training episodes that ended since the last report
+    finished: bool
+
+
+# While `finishing`, only the evaluator goes on, to play the final weights. A `stopped` run may be resumed.
+Phase = Literal["running", "finishing", "finished", "stopped", "failed"]
+
+
+class Plan(Message, frozen=True):
+    """What the coordinator tells every role, about twice a second."""
+
+    name: str
+    settings: dict[str, Any]
+    spec: Spec
+    launch: int = 0
+    env_steps: int = 0
+    phase: Phase = "running"
+    beat: float = 0  # changes for as long as the coordinator lives

@@ -1,0 +1,146 @@
+"""From stored observations to float inputs of about unit size. The statistics are buffers, so they travel with
+the weights into every actor, checkpoint and export.
+
+Each module takes one leaf as [batch, stack, *shape] in its own dtype.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rainbowx_core.spec import Leaf, Spec
+
+CLIP = 10.0  # standard deviations
+
+
+def split_leaves(spec: Spec, frames: Tensor) -> list[Tensor]:
+    """Typed views [..., *leaf.shape] of uint8 frames [..., frame_bytes]."""
+    return [
+        frames[..., offset : offset + leaf.nbytes]
+        .view(getattr(torch, leaf.dtype))
+        .reshape(frames.shape[:-1] + leaf.shape)
+        for leaf, offset in zip(spec.leaves, spec.offsets, strict=False)
+    ]
+
+
+class Input(nn.Module):
+    shape: Sequence[int]  # of one output
+
+    def observe(self, values: Tensor) -> None:
+        """Take [count, *shape] new observations into the statistics."""
+
+
+class OneHot(Input):
+    shift: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int) -> None:
+        super().__init__()
+        counts = torch.tensor(leaf.counts * stack)
+        self.shape = (int(counts.sum()),)
+        self.register_buffer("shift", counts.cumsum(0) - counts - torch.tensor(leaf.starts * stack), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        positions = values.flatten(1).long() + self.shift
+        return torch.zeros(values.shape[0], *self.shape, device=values.device).scatter_(1, positions, 1.0)
+
+
+class Standardised(Input):
+    """Each element by its running mean and standard deviation."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int, normalize: bool) -> None:
+        super().__init__()
+        self.size = math.prod(leaf.shape)
+        self.shape = (stack * self.size,)
+        self.adapts = normalize and leaf.dtype != "bool"
+        # Wide dtypes are centred before they are rounded, so that 1e9 + 1 differs from 1e9.
+        wide = leaf.dtype in ("float64", "int32", "uint32", "int64", "uint64")
+        self.exact = torch.float64 if wide else torch.float32
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(self.size, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(self.size, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(self.size, dtype=self.exact))
+
+    def observe(self, values: Tensor) -> None:
+        if not self.adapts:
+            return
+        values = values.reshape(-1, self.size).double()
+        mean = values.mean(0)
+        variance = (values - mean).square_().mean(0)
+        self.count += len(values)
+        share, delta = len(values) / self.count, mean - self.mean
+        self.mean += share * delta
+        self.variance += share * (variance - self.variance + (1 - share) * delta.square())
+        deviation = self.variance.sqrt()
+        varies = deviation > (1e-14 * self.mean.abs()).clamp(min=1e-30)  # by more than rounding
+        self.scale.copy_(torch.where(varies, 1 / deviation, 0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not self.adapts:
+            return values.flatten(1).float()
+        centred = values.reshape(*values.shape[:2], self.size).to(self.exact) - self.mean.to(self.exact)
+        return (centred * self.scale).clamp_(-CLIP, CLIP).flatten(1).float()
+
+
+class Image(Input):
+    """To [batch, channels, height, width], with each channel's range so far mapped onto 0..1."""
+
+    low: Tensor
+    high: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, leaf: Leaf, stack: int, normalize: bool) -> None:
+        super().__init__()
+        self.leaf = leaf
+        self.stack = stack
+        self.channels = math.prod(leaf.shape) // math.prod(leaf.sides)
+        self.shape = (stack * self.channels, *leaf.sides)
+        self.adapts = normalize and leaf.dtype != "bool"
+        self.register_buffer("low", torch.full((self.channels,), torch.finfo(torch.float32).max))
+        self.register_buffer("high", -self.low)
+        self.register_buffer("shift", torch.zeros(self.shape[0], 1, 1))
+        self.register_buffer("scale", torch.full((self.shape[0], 1, 1), 1 / 255 if leaf.dtype == "uint8" else 1.0))
+
+    def _planes(self, values: Tensor) -> Tensor:
+        if self.leaf.channels_last:
+            values = values.movedim(-1, -3)
+        return values.reshape(values.shape[0], -1, *self.leaf.sides)
+
+    def observe(self, values: Tensor) -> None:
+        if not self.adapts:
+            return
+        if values.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot reduce these
+            values = values.float()
+        # Over the batch first, which reads memory in order whatever the layout.
+        torch.minimum(self.low, self._planes(values.amin(0, True)).amin((0, 2, 3)).float(), out=self.low)
+        torch.maximum(self.high, self._planes(values.amax(0, True)).amax((0, 2, 3)).float(), out=self.high)
+        scale = torch.where(self.high > self.low, 1 / (self.high - self.low), 0)
+        self.scale.copy_(scale.repeat(self.stack).view_as(self.scale))
+        self.shift.copy_(self.low.repeat(self.stack).view_as(self.shift))
+
+    def forward(self, values: Tensor) -> Tensor:
+        planes = self._planes(values)
+        # bfloat16 holds every byte exactly, and halves the memory traffic.
+        halved = values.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
+        dtype = torch.bfloat16 if halved else torch.float32
+        image = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
+        if not self.adapts:
+            return image.mul_(1 / 255) if self.leaf.dtype == "uint8" else image
+        # Spelt out as whole rows: broadcasting over a few interleaved channels is several times slower.
+        rows = image.permute(0, 2, 3, 1).flatten(2)
+        height, width = self.leaf.sides
+        shift, scale = (vector.flatten().repeat(width).to(dtype) for vector in (self.shift, self.scale))
+        return rows.sub_(shift).mul_(scale).view(-1, height, width, self.shape[0]).permute(0, 3, 1, 2)
+
+
+def make_input(leaf: Leaf, stack: int, normalize: bool) -> Input:
+    if leaf.kind == "category":
+        return OneHot(leaf, stack)
+    return (Image if leaf.kind == "image" else Standardised)(leaf, stack, normalize)

@@ -1,0 +1,109 @@
+"""Named starting points. A preset suits a kind of environment; an agent is one setting of the switches."""
+
+from typing import Any
+
+_ATARI: dict[str, Any] = {
+    "env.frame_stack": 4,
+    "env.clip_rewards": True,
+    "env.terminal_on_life_loss": True,
+    "env.normalize": False,
+    "agent.hidden": 512,
+    "agent.support": (-10.0, 10.0),
+    "agent.epsilon_final": 0.01,
+    "agent.epsilon_steps": 250_000,
+    "actor.envs": 16,
+    "actor.block_steps": 32,
+    "actor.noise_every_steps": 8,
+    "actor.pull_every_blocks": 2,
+    "replay.capacity": 1_000_000,
+    "eval.episodes": 4,
+    "eval.min_steps": 0,
+    "eval.confirm_episodes": 16,
+    "eval.epsilon": 0.001,
+    "checkpoint.every_seconds": 300.0,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "classic": {},
+    "grid": {
+        "actor.envs": 16,
+        "replay.min_size": 2_000,
+        "replay.samples_per_insert": 8,
+        "learner.learning_rate": 5e-4,
+        "learner.target_every_updates": 100,
+        "agent.epsilon_steps": 100_000,
+        "eval.every_steps": 10_000,
+    },
+    "pixels": {
+        "agent.hidden": 256,
+        "agent.sigma0": 0.3,
+        "agent.epsilon_steps": 100_000,
+        "actor.noise_every_steps": 4,
+        "replay.min_size": 2_000,
+        "replay.samples_per_insert": 6,
+        "learner.batch_size": 64,
+        "learner.batches_per_request": 4,
+        "learner.learning_rate": 2.5e-4,
+        "learner.target_every_updates": 100,
+        "learner.publish_every_updates": 32,
+        "eval.every_steps": 5_000,
+        "eval.min_steps": 500,
+    },
+    "atari": _ATARI
+    | {
+        "agent.sigma0": 0.1,
+        "replay.min_size": 10_000,
+        "replay.samples_per_insert": 6,
+        "learner.batches_per_request": 4,
+        "learner.learning_rate": 2.5e-4,
+        "learner.adam_epsilon": 4e-5,
+        "learner.target_every_updates": 150,
+        "learner.publish_every_updates": 48,
+        "eval.every_steps": 56_000,
+    },
+    # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
+    "atari-paper": _ATARI
+    | {
+        "agent.layer_norm": False,
+        "actor.noise_every_steps": 1,
+        "replay.min_size": 20_000,
+        "replay.samples_per_insert": 8,
+        "replay.beta": 0.4,
+        "replay.beta_steps": 50_000_000,
+        "learner.batch_size": 32,
+        "learner.learning_rate": 6.25e-5,
+        "learner.adam_epsilon": 1.5e-4,
+        "learner.target_every_updates": 2_000,
+        "learner.publish_every_updates": 128,
+        "eval.every_steps": 250_000,
+        "eval.episodes": 10,
+    },
+}
+
+# Where a run ends when the user gives no limit.
+DEFAULT_STEPS = {
+    "classic": 500_000,
+    "grid": 2_500_000,
+    "pixels": 2_500_000,
+    "atari": 10_000_000,
+    "atari-paper": 50_000_000,
+}
+
+
+def _agent(*switches: str, n_step: int = 1, epsilon: str = "auto") -> dict[str, Any]:
+    names = ("double", "prioritized", "dueling", "distributional", "noisy", "linear")
+    return {f"agent.{name}": name in switches for name in names} | {"agent.n_step": n_step, "agent.epsilon": epsilon}
+
+
+AGENTS: dict[str, dict[str, Any]] = {
+    "rainbow": _agent("double", "prioritized", "dueling", "distributional", "noisy", n_step=3),
+    "linear": _agent("linear"),
+    "dqn": _agent(),
+    "double": _agent("double"),
+    "prioritized": _agent("double", "prioritized"),
+    "dueling": _agent("double", "dueling"),
+    "multistep": _agent(n_step=3),
+    "c51": _agent("distributional"),
+    "noisy": _agent("noisy"),
+    "apex": _agent("double", "dueling", "prioritized", n_step=3, epsilon="ladder"),
+}

@@ -1,0 +1,170 @@
+"""The files of a run."""
+
+import json
+import math
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors
+import tomli_w
+
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.settings import Settings
+from rainbowx_core.spec import Spec
+
+FORMAT = 1
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    id: str
+    spec: Spec
+    import_folders: list[str]  # where the user's own modules were found
+
+
+def write_atomically(path: Path, data: bytes, old: Path | None = None, sync: bool = True) -> None:
+    """After a crash or on a full disk, the old content is whole or the new is. With `old`, the former moves there."""
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            if sync:
+                os.fsync(file.fileno())
+        if old and path.exists():
+            path.replace(old)
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise RainbowxError(f"Could not write {path}: {error.strerror}. Any earlier version is intact.") from error
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    """Of a safetensors file. This also checks that the file has its full length."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return file.metadata()
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RainbowxError(f"{path} is damaged ({error})") from error
+
+
+def read_records(path: Path, most: int | None = None) -> list[dict[str, Any]]:
+    """The objects of a JSON Lines file, without any that a crash cut short.
+
+    With `most`, about that many, evenly spread and ending with the last, at a cost that ignores the file's length.
+    """
+    size = path.stat().st_size if path.exists() else 0
+    if not size:
+        return []
+    with path.open("rb") as file:
+        longest = 4096
+        if most is None or size <= most * longest:
+            lines = file.readlines()
+            lines = lines[:: -math.ceil(len(lines) / most)][::-1] if most else lines
+        else:
+            lines = [file.readline()]
+            for position in range(size // most, size - 2 * longest, size // most):
+                file.seek(position)
+                file.readline()
+                lines.append(file.readline())
+            file.seek(size - longest)
+            lines += file.readlines()[-2:]
+    records = []
+    for line in lines:
+        with suppress(msgspec.DecodeError):
+            records.append(msgspec.json.decode(line, type=dict))
+    return records
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.toml"
+        self.manifest = self.path / "run.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.evaluations = self.path / "evaluations.jsonl"
+        self.summary = self.path / "summary.json"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.previous_checkpoint = self.path / "checkpoint.previous.safetensors"
+        self.replay = self.path / "replay"
+        self.events = self.path / "events.jsonl"
+        self.state = self.path / "state.json"
+        self.clip = self.path / "episode.gif"
+        self.tensorboard = self.path / "tensorboard"
+        self.best = self.path / "best.safetensors"
+        self.logs = self.path / "logs"
+
+    def claim(self) -> bool:
+        """Take the folder if it is new or empty. Of two runs that try at once, one succeeds."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if any(self.path.iterdir()):
+                return False
+            self.logs.mkdir()
+        except FileExistsError:
+            return False
+        except OSError as error:
+            raise RainbowxError(f"Could not create {self.path}: {error.strerror}.") from error
+        return True
+
+    def write_start(self, settings: Settings, manifest: Manifest) -> None:
+        write_atomically(self.config, tomli_w.dumps(settings.to_tables()).encode())
+        write_atomically(self.manifest, msgspec.json.format(msgspec.json.encode(manifest)))
+
+    def read_start(self) -> tuple[Settings, Manifest]:
+        if not self.manifest.is_file():
+            raise RainbowxError(f"{self.path} is not a run folder: it has no {self.manifest.name}.")
+        try:
+            data = json.loads(self.manifest.read_bytes())
+            if data["format"] > FORMAT:
+                raise RainbowxError(f"{self.path} has format {data['format']}, from a newer rainbowx than this one.")
+            settings = Settings.model_validate(tomllib.loads(self.config.read_text("utf-8-sig")))
+            return settings, msgspec.convert(data, Manifest)
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise RainbowxError(f"{self.path} is damaged: {error}") from error
+
+    def read_state(self) -> dict[str, Any]:
+        """The dashboard's latest view of the run, if there is one."""
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(self.state.read_bytes(), type=dict)
+        return {}
+
+    def write_checkpoint(self, data: bytes) -> None:
+        """The one before is kept too, unless it is damaged and would displace a whole one."""
+        try:
+            read_metadata(self.checkpoint)
+        except RainbowxError:
+            write_atomically(self.checkpoint, data)
+        else:
+            write_atomically(self.checkpoint, data, old=self.previous_checkpoint)
+
+    def read_checkpoint(self, warn: Callable[[str], object]) -> bytes:
+        """The newest whole checkpoint, or nothing if none was ever written."""
+        problems = []
+        for path in filter(Path.exists, (self.checkpoint, self.previous_checkpoint)):
+            try:
+                read_metadata(path)
+            except RainbowxError as error:
+                problems.append(str(error))
+                continue
+            for problem in problems:
+                warn(f"{problem}. Using {path.name} instead.")
+            return path.read_bytes()
+        if problems:
+            raise RainbowxError(f"No checkpoint is whole. {'. '.join(problems)}.")
+        return b""
+
+    @staticmethod
+    def append(path: Path, record: Mapping[str, Any]) -> None:
+        try:
+            with path.open("a+b") as file:
+                file.seek(max(0, file.tell() - 1))
+                torn = file.read() not in (b"", b"\n")
+                file.write(b"\n" * torn + msgspec.json.encode(record) + b"\n")
+        except OSError as error:
+            raise RainbowxError(f"Could not write {path}: {error.strerror}.") from error

@@ -1,0 +1,195 @@
+"""Every setting, with its type, bounds and help. The defaults are the `classic` preset."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
+
+
+def _as_count(value: Any) -> Any:
+    """Counts may be typed as 1e6, quoted or not."""
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return float(value) if isinstance(value, str) and "e" in value.lower() and value[0].isdigit() else value
+
+
+Count = Annotated[int, BeforeValidator(_as_count), Field(ge=1)]
+CountOrZero = Annotated[int, BeforeValidator(_as_count), Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+def setting(default: Any, meaning: str, **bounds: Any) -> Any:
+    return Field(default, description=meaning, **bounds)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class RunSettings(Section):
+    preset: str = setting("classic", "The preset that the other settings start from.")
+    seed: CountOrZero = setting(0, "Every random stream derives from this.", lt=2**63)
+    steps: Count | None = setting(None, "End after this many agent steps.")
+    minutes: Positive | None = setting(None, "End this many minutes after the start.")
+    until_return: float | None = setting(None, "End when the mean evaluation return is confirmed to reach this.")
+
+
+class Wrapper(Section):
+    id: str
+    kwargs: dict[str, JsonValue] = {}
+
+
+class EnvSettings(Section):
+    id: str = setting(..., "A Gymnasium id, `module:Name-v0`, `module:function`, or an Atari game.")
+    kwargs: dict[str, JsonValue] = setting({}, "Arguments for the environment's constructor.")
+    wrappers: list[str | Wrapper] = setting([], 'Each is `"module:Class"` or `{id = "module:Class", kwargs = {...}}`.')
+    frame_stack: Count = setting(1, "How many of the latest observations the network sees.", le=64)
+    clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1. Scores stay raw.")
+    terminal_on_life_loss: bool = setting(False, "Atari: a lost life ends the return, while the game goes on.")
+    normalize: bool = setting(True, "Scale observations by running statistics. If false, only uint8 images, by 1/255.")
+
+
+class AgentSettings(Section):
+    name: str = setting("rainbow", "The agent that the switches below start from.")
+    double: bool = setting(True, "The online network picks the bootstrap action and the target network values it.")
+    prioritized: bool = setting(True, "Sample by priority instead of uniformly.")
+    dueling: bool = setting(True, "Separate value and advantage streams.")
+    n_step: Count = setting(3, "Steps of reward summed before bootstrapping.", le=100)
+    distributional: bool = setting(True, "Learn a categorical distribution of returns (C51) instead of their mean.")
+    noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers of the head.")
+    linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
+    gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
+    hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
+    layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
+    torso: str | None = setting(None, "Your own torso, as `module:callable`.")
+    atoms: Count = setting(51, "Atoms of the return distribution.", ge=2, le=1001)
+    support: tuple[float, float] | Literal["auto"] = setting(
+        "auto", "`[lowest, highest]` return, with evenly spaced atoms; `auto` fits the rewards and never clips."
+    )
+    sigma0: Positive = setting(0.5, "Initial scale of the noise.")
+    epsilon: Literal["auto", "none", "decay", "ladder"] = setting(
+        "auto", "Random actions: `none`, `decay`, or Ape-X's `ladder`. `auto` is `none` if noisy and else `decay`."
+    )
+    epsilon_final: Share = setting(0.02, "Where `decay` ends.")
+    epsilon_steps: Count = setting(30_000, "Steps over which `decay` falls from 1.")
+
+    @property
+    def exploration(self) -> str:
+        return self.epsilon if self.epsilon != "auto" else "none" if self.noisy else "decay"
+
+
+class ActorSettings(Section):
+    count: Count = setting(1, "Actor processes. The default follows from the machine.", le=4096)
+    envs: Count = setting(8, "Environments in each actor.", le=4096)
+    block_steps: Count = setting(16, "Steps from each environment in one block.", le=4096)
+    noise_every_steps: Count = setting(1, "Steps of each environment between draws of the noise.")
+    pull_every_blocks: Count = setting(1, "Blocks between looks for new weights.")
+    stall_seconds: Positive = setting(60.0, "An actor or evaluator stuck this long in its environments is restarted.")
+
+    @property
+    def block_size(self) -> int:
+        return self.envs * self.block_steps
+
+
+class ReplaySettings(Section):
+    capacity: Count = setting(200_000, "Transitions kept. The default shrinks to fit in memory.")
+    min_size: Count = setting(1_000, "Steps of random play before the first update.")
+    samples_per_insert: float = setting(16, "Samples trained on per step taken; 0 switches the limiter off.", ge=0)
+    alpha: Share = setting(0.5, "Sampling is proportional to priority to this power.")
+    beta: Share = setting(0.5, "Exponent of the importance weights.")
+    beta_steps: CountOrZero = setting(0, "Steps over which beta rises to 1; 0 keeps it fixed.")
+
+
+class LearnerSettings(Section):
+    device: str = setting("auto", "`auto`, `cpu`, `cuda` or `cuda:N`.", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "`auto` is bfloat16 on a GPU, and for large images on a CPU, where the hardware has it."
+    )
+    threads: Count = setting(1, "CPU threads. The default follows from the machine and the network.", le=1024)
+    batch_size: Count = setting(128, "Samples per update.", le=65536)
+    batches_per_request: Count = setting(8, "Batches fetched from the replay service at a time.", le=256)
+    learning_rate: Positive = setting(1e-3, "Adam's step size.")
+    learning_rate_steps: CountOrZero = setting(0, "Steps over which the step size falls to a tenth; 0 keeps it fixed.")
+    adam_epsilon: Positive = setting(1e-5, "Adam's epsilon.")
+    max_gradient_norm: Positive = setting(10.0, "Gradients are scaled down to this norm.")
+    target_every_updates: Count = setting(32, "Updates between copies to the target network.")
+    publish_every_updates: Count = setting(16, "The fewest updates between broadcasts of the weights.")
+
+    @property
+    def request_size(self) -> int:
+        return self.batch_size * self.batches_per_request
+
+
+class EvalSettings(Section):
+    every_steps: Count = setting(2_500, "The fewest training steps between evaluations.")
+    episodes: Count = setting(10, "The fewest episodes in an evaluation during training.")
+    min_steps: CountOrZero = setting(3_000, "Short episodes are added, up to 1,000, to play about this many steps.")
+    confirm_episodes: Count = setting(100, "The fewest fresh episodes that confirm `run.until_return`.", ge=2)
+    epsilon: Share = setting(0.0, "Chance of a random action.")
+    max_episode_steps: Count = setting(10_000, "Episodes are cut here. The default is the environment's own limit.")
+
+
+class CheckpointSettings(Section):
+    every_seconds: Positive = setting(60.0, "Seconds between checkpoints. One is also written when the run ends.")
+    replay: bool = setting(True, "Keep a snapshot of the replay, with its priorities, in the run folder.")
+
+
+class Settings(Section):
+    run: RunSettings = RunSettings()
+    env: EnvSettings
+    agent: AgentSettings = AgentSettings()
+    actor: ActorSettings = ActorSettings()
+    replay: ReplaySettings = ReplaySettings()
+    learner: LearnerSettings = LearnerSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @model_validator(mode="after")
+    def _check_together(self, info: ValidationInfo) -> "Settings":
+        if info.context and not info.context["together"]:
+            return self
+        capacity = self.replay.capacity
+        if self.replay.min_size > capacity:
+            raise ValueError(
+                f"the warm-up, replay.min_size ({self.replay.min_size:,}), is above replay.capacity ({capacity:,})"
+            )
+        if self.actor.block_size > capacity:
+            raise ValueError(
+                f"one block, actor.envs × actor.block_steps ({self.actor.block_size:,}), "
+                f"is above replay.capacity ({capacity:,})"
+            )
+        if self.agent.support != "auto" and self.agent.support[0] >= self.agent.support[1]:
+            raise ValueError("agent.support must be [lowest, highest]")
+        return self
+
+    def unused(self) -> dict[str, str]:
+        """The keys that have no effect under the current switches, each with the reason."""
+        agent = self.agent
+        rules = [
+            (not agent.distributional, "agent.distributional is false", "agent.atoms agent.support"),
+            (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
+            (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
+            (agent.linear, "agent.linear is true", "agent.hidden agent.layer_norm agent.torso"),
+            (agent.exploration != "decay", "agent.epsilon is not 'decay'", "agent.epsilon_final agent.epsilon_steps"),
+        ]
+        return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}
+
+    def to_tables(self) -> dict[str, dict[str, Any]]:
+        """Plain data for a settings file, without the keys that are unset or have no effect."""
+        unused = self.unused()
+        return {
+            section: {key: value for key, value in table.items() if f"{section}.{key}" not in unused}
+            for section, table in self.model_dump(mode="json", exclude_none=True).items()
+        }
+
+
+KEYS = {
+    f"{section}.{key}": field
+    for section, table in Settings.model_fields.items()
+    for key, field in table.annotation.model_fields.items()  # type: ignore[union-attr]
+}
+
+
+def ramp(start: float, end: float, steps: int, over: int) -> float:
+    """A linear schedule that reaches `end` after `over` steps. With `over` 0 it stays at `start`."""
+    return start + (end - start) * min(1.0, steps / over) if over else start

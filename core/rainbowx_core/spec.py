@@ -1,0 +1,143 @@
+"""What an environment observes and accepts, as plain data, and how an observation is laid out in a frame.
+
+A frame is one row of bytes: each array of the observation in its own dtype, then the action mask if there is one.
+Everything between the environment and the network handles only frames.
+"""
+
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from rainbowx_core.errors import RainbowxError
+
+LARGE_IMAGE_SIDE = 64  # from here up an image gets the Nature convolutions
+
+
+class Leaf(msgspec.Struct, frozen=True):
+    """One array of a possibly nested observation."""
+
+    path: tuple[str | int, ...]
+    kind: Literal["vector", "image", "category"]
+    dtype: str
+    shape: tuple[int, ...]
+    channels_last: bool = False  # images
+    declared: str | None = None  # the space's own dtype, where it is not the stored one
+    starts: tuple[int, ...] = ()  # categories: each element's lowest value
+    counts: tuple[int, ...] = ()  # categories: each element's number of values
+
+    @property
+    def name(self) -> str:
+        return ".".join(["observation", *map(str, self.path)])
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+
+    def find(self, observation: Any) -> np.ndarray:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError):
+            raise RainbowxError(f"{self.name} is missing, though the observation space declares it.") from None
+        return np.asarray(observation)
+
+
+class Spec(msgspec.Struct, frozen=True, dict=True):
+    leaves: tuple[Leaf, ...]
+    actions: int
+    action_start: int = 0
+    masked: bool = False
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each leaf starts in a frame, then where the mask does. Multiples of 8 suit every dtype."""
+        return [0, *np.cumsum([_aligned(leaf.nbytes) for leaf in self.leaves]).tolist()]
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.offsets[-1] + (_aligned(self.actions) if self.masked else 0)
+
+    @property
+    def has_large_image(self) -> bool:
+        return any(leaf.kind == "image" and min(leaf.sides) >= LARGE_IMAGE_SIDE for leaf in self.leaves)
+
+    def legal(self, frames: Any) -> Any:
+        """[..., actions] booleans from [..., frame_bytes] frames (NumPy or torch), or None without masks."""
+        return frames[..., self.offsets[-1] : self.offsets[-1] + self.actions] != 0 if self.masked else None
+
+    def read_mask(self, mask: Any) -> np.ndarray:
+        legal = np.asarray(mask) != 0
+        if legal.shape != (self.actions,):
+            raise RainbowxError(f"info['action_mask'] has shape {legal.shape}, but there are {self.actions} actions.")
+        if not legal.any():
+            raise RainbowxError("info['action_mask'] allows no action, but the episode has not ended.")
+        return legal
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // 8) * 8
+
+
+class FrameBuffer:
+    """Some frames that observations are copied into, exactly or not at all."""
+
+    def __init__(self, spec: Spec, count: int) -> None:
+        self.spec = spec
+        self.frames = np.zeros((count, spec.frame_bytes), np.uint8)
+        self.columns = [
+            (leaf, self.frames[:, offset : offset + leaf.nbytes].view(leaf.dtype).reshape(count, *leaf.shape))
+            for leaf, offset in zip(spec.leaves, spec.offsets, strict=False)
+        ]
+
+    def write(self, row: int | slice, observation: Any) -> None:
+        for leaf, column in self.columns:
+            value = leaf.find(observation)
+            shape = leaf.shape if isinstance(row, int) else column[row].shape
+            if value.shape != shape:
+                raise RainbowxError(f"{leaf.name} has shape {value.shape}, but {shape} is expected.")
+            if value.dtype == column.dtype:
+                column[row] = value
+                continue
+            if value.dtype.kind in "biuf":
+                with np.errstate(invalid="ignore", over="ignore"):
+                    column[row] = value
+                if column.dtype.kind == "f" or np.array_equal(column[row], value):
+                    continue
+            raise RainbowxError(f"{leaf.name} holds {value.dtype} values that its space's {leaf.dtype} cannot hold.")
+
+    def write_mask(self, row: int, mask: Any, *, final: bool = False) -> None:
+        """A `final` observation is never acted on, so its mask may be empty or absent: then every action counts."""
+        actions = self.spec.actions
+        if final and (mask is None or not np.any(mask)):
+            mask = np.ones(actions, bool)
+        if mask is None:
+            raise RainbowxError("info['action_mask'] was there at the first reset, but is missing now.")
+        self.frames[row, self.spec.offsets[-1] :][:actions] = self.spec.read_mask(mask)
+
+    def check(self, rows: Any = slice(None)) -> None:
+        """Refuse values that would poison training."""
+        for leaf, column in self.columns:
+            if column.dtype.kind == "f" and not np.isfinite(column[rows]).all():
+                raise RainbowxError(f"{leaf.name} holds NaN or infinity.")
+            if leaf.kind == "category":
+                codes = column[rows].reshape(-1, len(leaf.counts)) - leaf.starts
+                outside = (codes < 0) | (codes >= leaf.counts)
+                if outside.any():
+                    raise RainbowxError(f"{leaf.name} holds {(codes + leaf.starts)[outside][0]}, outside its space.")
+
+
+def stack_rows(newest: np.ndarray, history: np.ndarray, stack: int) -> np.ndarray:
+    """[..., stack] positions of the frames of each stack, oldest first.
+
+    Only `history` frames before the newest belong to its episode. The episode's first frame fills the rest,
+    as Gymnasium's FrameStackObservation does.
+    """
+    return newest[..., None] - np.minimum(np.arange(stack - 1, -1, -1), history[..., None])

@@ -1,0 +1,103 @@
+"""From preprocessed inputs to one vector of features."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rainbowx_core.errors import RainbowxError, blame
+from rainbowx_core.imports import import_object
+from rainbowx_core.settings import AgentSettings
+from rainbowx_core.spec import LARGE_IMAGE_SIDE, Spec
+
+Shape = Sequence[int]
+
+
+class _FlattenPixels(nn.Module):
+    """Flattens pixel by pixel, which is free for channels-last tensors."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image.permute(0, 2, 3, 1).flatten(1)
+
+
+def _nature(channels: int, sides: Shape) -> list[nn.Module]:
+    """The convolutions of Mnih et al. 2015. Larger images are first averaged down to at most 128 a side."""
+    layers: list[nn.Module] = []
+    height, width = (math.ceil(side / 128) for side in sides)
+    if (height, width) != (1, 1):
+        layers.append(nn.AvgPool2d((height, width), ceil_mode=True))
+    # These strides cover every pixel only where a side is 4 more than a multiple of 8.
+    bottom, right = (4 - math.ceil(sides[0] / height)) % 8, (4 - math.ceil(sides[1] / width)) % 8
+    padding = (math.ceil(bottom / 2), math.ceil(right / 2))
+    for convolution in (nn.Conv2d(channels, 32, 8, 4, padding), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)):
+        layers += [convolution, nn.ReLU(inplace=True)]
+    return layers
+
+
+def _grid(channels: int, sides: Shape) -> list[nn.Module]:
+    """One 3×3 convolution as in MinAtar (Young and Tian 2019), after halving a grid of more than 256 cells."""
+    layers: list[nn.Module] = []
+    while math.prod(sides) > 256 and min(sides) > 4:
+        layers += [nn.Conv2d(channels, 16, 3, 2, 1), nn.ReLU(inplace=True)]
+        channels, sides = 16, [math.ceil(side / 2) for side in sides]
+    return [*layers, nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
+
+
+def _image_torso(shape: Shape) -> nn.Module:
+    build = _nature if min(shape[1:]) >= LARGE_IMAGE_SIDE else _grid
+    return nn.Sequential(*build(shape[0], shape[1:]), _FlattenPixels())
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+class Flat(nn.Module):
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        return _join([values.flatten(1) for values in inputs])
+
+
+class Standard(nn.Module):
+    """Convolutions for each image, and one dense layer for everything else together."""
+
+    def __init__(self, shapes: list[Shape], hidden: int) -> None:
+        super().__init__()
+        self.images = nn.ModuleList(_image_torso(shape) for shape in shapes if len(shape) == 3)
+        width = sum(shape[0] for shape in shapes if len(shape) == 1)
+        self.dense = nn.Linear(width, hidden) if width else None
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        images = [values for values in inputs if values.ndim == 4]
+        parts = [torso(image) for torso, image in zip(self.images, images, strict=True)]
+        if self.dense is not None:
+            parts.append(self.dense(_join([values for values in inputs if values.ndim == 2])).relu_())
+        return _join(parts)
+
+
+class Custom(nn.Module):
+    """The user's module. It is given one shape and one tensor, or dictionaries of them for a Dict or Tuple."""
+
+    def __init__(self, name: str, spec: Spec, shapes: list[Shape]) -> None:
+        super().__init__()
+        self.names = [".".join(map(str, leaf.path)) for leaf in spec.leaves]
+        with blame(f"The torso '{name}'"):
+            self.module = import_object(name)(self._arrange(shapes))
+            if not isinstance(self.module, nn.Module):
+                raise RainbowxError(f"The torso '{name}' must return a torch.nn.Module.")
+            features = self.eval()([torch.zeros(2, *shape) for shape in shapes])
+            if features.ndim != 2 or len(features) != 2:
+                raise RainbowxError(f"The torso '{name}' must give [batch, features], not {list(features.shape)}.")
+
+    def _arrange(self, values: list) -> object:
+        return values[0] if self.names == [""] else dict(zip(self.names, values, strict=True))
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        # Images are channels-last in memory, which would break a `.view` in the user's code.
+        return self.module(self._arrange([values.contiguous() for values in inputs]))
+
+
+def make_torso(agent: AgentSettings, spec: Spec, shapes: list[Shape]) -> nn.Module:
+    if agent.linear:
+        return Flat()
+    return Custom(agent.torso, spec, shapes) if agent.torso else Standard(shapes, agent.hidden)

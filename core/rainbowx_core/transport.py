@@ -1,0 +1,123 @@
+"""The transport interface, and the typed channel that roles use it through."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from rainbowx_core import messages
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import PROTOCOL, Message, Stamp, Weights
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+
+# Each kind of message has one queue, which holds at most this many.
+QUEUE_LIMITS: dict[type[Message], int] = {
+    messages.Block: 2,
+    messages.Request: 4,
+    messages.Reply: 4,
+    messages.Evaluation: 4,
+    messages.Clip: 2,
+    messages.Checkpoint: 1,
+    messages.Event: 1024,
+    messages.Report: 8192,
+}
+MAX_MESSAGE_BYTES = 512 * 2**20  # Redis takes no more
+
+
+class Transport(Protocol):
+    """Bounded queues and latest values. Timeouts are seconds, and 0 never blocks.
+
+    While its server is away a transport acts as if every queue were both full and empty, and every value unset.
+    """
+
+    def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
+        """Append once the queue holds fewer than `limit` items. False if it stayed full."""
+
+    def pop(self, queues: Sequence[str], timeout: float) -> tuple[str, bytes] | None:
+        """Take the oldest item of the first of `queues` that has one."""
+
+    def depth(self, queue: str) -> int: ...
+
+    def put(self, key: str, data: bytes) -> None:
+        """Replace the value."""
+
+    def get(self, key: str, version: str | None = None) -> bytes | None:
+        """The latest value. Callers that name the same `version` may be served one copy."""
+
+    def close(self) -> None: ...
+
+
+class _Envelope(msgspec.Struct, array_like=True):
+    protocol: int
+    run: str
+    body: msgspec.Raw
+
+
+class Channel:
+    """One role's end of a run's transport. What is malformed, or from another run or version, is dropped."""
+
+    def __init__(self, transport: Transport, run: str) -> None:
+        self.transport = transport
+        self.run = run
+        self.dropped = 0
+        self.seconds = 0.0  # spent in the transport, waiting included
+
+    def send(self, message: Message, timeout: float = 0) -> bool:
+        kind = type(message)
+        return self._timed(self.transport.push, kind.__name__, self._encode(message), QUEUE_LIMITS[kind], timeout)
+
+    def receive(self, kinds: Sequence[type[M]], timeout: float = 0) -> M | None:
+        by_name = {kind.__name__: kind for kind in kinds}
+        item = self._timed(self.transport.pop, list(by_name), timeout)
+        return self._decode(item[1], by_name[item[0]]) if item else None
+
+    def depth(self, kind: type[Message]) -> int:
+        return self._timed(self.transport.depth, kind.__name__)
+
+    def publish(self, message: Message) -> None:
+        self._timed(self.transport.put, type(message).__name__, self._encode(message))
+
+    def latest(self, kind: type[M], version: str | None = None) -> M | None:
+        data = self._timed(self.transport.get, kind.__name__, version)
+        return self._decode(data, kind) if data else None
+
+    def publish_weights(self, weights: Weights) -> None:
+        self.publish(weights)
+        self.publish(weights.stamp)  # second, so that whoever sees it finds weights at least as new
+
+    def pull_weights(self, wanted: Callable[[Stamp], bool], pause: float = 0) -> Weights | None:
+        """The latest weights if their stamp is `wanted`. Otherwise None, after `pause` seconds."""
+        stamp = self.latest(Stamp)
+        if stamp and wanted(stamp):
+            return self.latest(Weights, stamp.version)
+        if pause:
+            self._timed(time.sleep, pause)
+        return None
+
+    def _timed(self, call: Callable[..., T], *arguments: Any) -> T:
+        start = time.perf_counter()
+        try:
+            return call(*arguments)
+        finally:
+            self.seconds += time.perf_counter() - start
+
+    def _encode(self, message: Message) -> bytes:
+        data = msgspec.msgpack.encode((PROTOCOL, self.run, message))
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise RainbowxError(
+                f"A {type(message).__name__} message takes {len(data):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}."
+            )
+        return data
+
+    def _decode(self, data: bytes, kind: type[M]) -> M | None:
+        try:
+            envelope = msgspec.msgpack.decode(data, type=_Envelope)
+            if (envelope.protocol, envelope.run) == (PROTOCOL, self.run):
+                return msgspec.msgpack.decode(envelope.body, type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            pass
+        self.dropped += 1
+        return None

@@ -1,0 +1,28 @@
+"""Holds the ratio of samples to inserts, in both directions."""
+
+
+class RateLimiter:
+    """Each insert after the warm-up owes `ratio` samples. A ratio of 0 leaves only the warm-up.
+
+    Sampling waits while the debt is negative, and inserting while it is above a positive window,
+    so one of the two is always allowed, whatever the sizes of blocks and requests.
+    """
+
+    def __init__(self, ratio: float, min_size: int, block_size: int, request_size: int) -> None:
+        self.ratio = ratio
+        self.min_size = min_size
+        self.window = block_size * ratio + 2 * request_size  # one request being trained on, and one in flight
+        self.inserted = 0
+        self.sampled = 0
+
+    @property
+    def debt(self) -> float:
+        return (self.inserted - self.min_size) * self.ratio - self.sampled
+
+    @property
+    def can_insert(self) -> bool:
+        return self.debt < self.window
+
+    @property
+    def can_sample(self) -> bool:
+        return self.inserted >= self.min_size and (self.ratio == 0 or self.debt >= 0)

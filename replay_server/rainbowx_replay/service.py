@@ -1,0 +1,139 @@
+"""The replay role: takes blocks from the actors and answers the learner."""
+
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from rainbowx_core.messages import TRANSITION, Block, Frames, Reply, Request
+from rainbowx_core.role import Role
+from rainbowx_core.settings import ramp
+from rainbowx_core.sizing import block_frames
+from rainbowx_replay.limiter import RateLimiter
+from rainbowx_replay.snapshot import Counts, Snapshot
+from rainbowx_replay.store import Store
+
+PAGE_BYTES = 32 * 2**20  # of decoded frames in one reply, or one block if that is larger
+
+
+class ReplayService(Role):
+    def __init__(self, *arguments: Any, snapshot: Path | None = None) -> None:
+        super().__init__(*arguments)
+        settings, replay = self.settings, self.settings.replay
+        self.id = uuid.uuid4().hex  # keys and addresses mean nothing to another start of the service
+        self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0)
+        self.limiter = RateLimiter(
+            replay.samples_per_insert, replay.min_size, settings.actor.block_size, settings.learner.request_size
+        )
+        self.env_steps = self.plan.env_steps
+        self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
+        if self.snapshot:
+            self._restore(self.snapshot.restore(self.warn))
+        self.gauges["restored_transitions"] = len(self.store)
+        self.waiting: Request | None = None
+        self._answered: int | None = None  # the request that was last given batches
+        self._learner_updates = 0
+        self._last_blocks: dict[str, int] = {}  # by sender
+        self._saved_at = time.monotonic()
+
+    def step(self, timeout: float) -> bool:
+        """Blocks are left in their bounded queue while the limiter forbids inserts, which holds the actors back."""
+        limiter, steps = self.limiter, self.settings.run.steps
+        at_limit = steps is not None and self.env_steps >= steps
+        takes_blocks = limiter.can_insert and not at_limit
+        message = self.channel.receive([Request, Block] if takes_blocks else [Request], timeout)
+        try:
+            if isinstance(message, Block):
+                self._insert(message)
+            elif isinstance(message, Request):
+                self._accept(message)
+        except (ValueError, zstandard.ZstdError):
+            self.channel.dropped += 1
+        if self.waiting and self._answer(self.waiting):
+            self.waiting = None
+        # The run has reached its limit once the learner has been given the samples that it is owed.
+        self.finished = at_limit and (limiter.ratio == 0 or (self.waiting is not None and not limiter.can_sample))
+        return message is not None
+
+    def tend(self) -> None:
+        self.gauges.update(env_steps=self.env_steps, replay_size=len(self.store), replay_bytes=self.store.nbytes)
+        if self.snapshot and time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
+            self.snapshot.save_priorities(self._counts())
+            self._saved_at = time.monotonic()
+
+    def close(self) -> None:
+        self.tend()
+        if self.snapshot:
+            self.snapshot.save_priorities(self._counts())
+            self.snapshot.wait()
+
+    def _insert(self, block: Block) -> None:
+        self._check(block)
+        count = self.store.insert(block)
+        self._last_blocks[block.sender] = block.number
+        self.limiter.inserted += count
+        self.env_steps += count
+        if self.snapshot:
+            self.snapshot.append(block, self._counts())
+        self.counters["inserts"] += count
+        self.counters["lag_sum"] += count * max(0, self._learner_updates - block.updates)
+
+    def _check(self, block: Block) -> None:
+        """Whatever passes is safe for the learner to decode and train on."""
+        if block.number <= self._last_blocks.get(block.sender, -1):
+            raise ValueError("repeated")
+        if block.frame_count > 2 * block_frames(self.settings):
+            raise ValueError("oversized")
+        if block.checksum != block.expected_checksum():
+            raise ValueError("damaged")
+        actions = np.frombuffer(block.transitions, TRANSITION)["action"]
+        frames_fit = zstandard.frame_content_size(block.frames) == block.frame_count * self.spec.frame_bytes
+        if not (frames_fit and actions.min() >= 0 and actions.max() < self.spec.actions):
+            raise ValueError("from another environment")
+
+    def _accept(self, request: Request) -> None:
+        self.waiting = request
+        self._learner_updates = request.updates
+        if request.replay == self.id:
+            self.store.update(np.frombuffer(request.keys, np.int64), np.frombuffer(request.priorities, np.float32))
+
+    def _answer(self, request: Request) -> bool:
+        """Batches go only to a learner that this reply brings up to date, so it always has the frames they name."""
+        store = self.store
+        cursor = max(request.cursor if request.replay == self.id else 0, store.oldest_frame)
+        page_frames = PAGE_BYTES // self.spec.frame_bytes
+        may_sample = self.limiter.can_sample or request.number == self._answered  # the first reply was lost
+        if not may_sample and store.next_frame - cursor <= page_frames:
+            return False
+        page: list[Frames] = []
+        for frames in store.frames_from(cursor):
+            if page and frames.start + frames.count - cursor > page_frames:
+                break
+            page.append(frames)
+        up_to_date = not page or page[-1] is store.blocks[-1][1]
+        batches = self._sample(request) if may_sample and up_to_date else ()
+        self.channel.send(Reply(request.number, self.id, self.env_steps, store.oldest_frame, page, *batches))
+        return True
+
+    def _sample(self, request: Request) -> tuple[bytes, ...]:
+        replay, learner = self.settings.replay, self.settings.learner
+        beta = ramp(replay.beta, 1.0, self.env_steps, replay.beta_steps)
+        arrays = self.store.sample(learner.batches_per_request, learner.batch_size, beta, self.rng)
+        if request.number != self._answered:
+            self.limiter.sampled += learner.request_size
+        self._answered = request.number
+        self.gauges["sample_age"] = self.store.next_key - float(arrays[0].mean())
+        return tuple(array.tobytes() for array in arrays)
+
+    def _counts(self) -> Counts:
+        return Counts(self.env_steps, self.limiter.inserted, self.limiter.sampled)
+
+    def _restore(self, counts: Counts) -> None:
+        self.env_steps = max(self.env_steps, counts.env_steps)
+        if len(self.store) >= self.limiter.min_size:
+            self.limiter.inserted, self.limiter.sampled = counts.inserted, counts.sampled
+        else:  # the warm-up is not over, or too much was lost
+            self.limiter.inserted = len(self.store)

@@ -1,0 +1,38 @@
+"""A checkpoint: both networks, the optimiser and the counters, as one safetensors file."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import safetensors.torch
+import torch
+
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.network import require_finite
+from rainbowx_learner.update import Update
+
+
+class Keeper(Protocol):
+    """Where checkpoints go. A RunFolder is one."""
+
+    def write_checkpoint(self, data: bytes) -> None: ...
+
+    def read_checkpoint(self, warn: Callable[[str], object]) -> bytes: ...
+
+
+def dump(update: Update, updates: int, env_steps: int) -> bytes:
+    tensors = {
+        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in update.state().items()
+    }
+    require_finite(tensors)
+    return safetensors.torch.save(tensors | {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)})
+
+
+def restore(update: Update, data: bytes) -> tuple[int, int]:
+    """Onto whichever device `update` is on. Returns the updates and the environment steps."""
+    tensors = safetensors.torch.load(data)
+    for name, tensor in update.state().items():
+        if name not in tensors or tensors[name].shape != tensor.shape:
+            raise RainbowxError(f"The checkpoint does not fit the network that the settings describe: see {name}.")
+    update.load_state(tensors)
+    return int(tensors["updates"]), int(tensors["env_steps"])

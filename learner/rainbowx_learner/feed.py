@@ -1,0 +1,97 @@
+"""The learner's side of the conversation with the replay service."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbowx_core.messages import TRANSITION, Reply, Request
+from rainbowx_core.settings import Settings
+from rainbowx_core.sizing import ring_frames
+from rainbowx_core.spec import Spec, stack_rows
+from rainbowx_core.transport import Channel
+from rainbowx_learner.frame_ring import FrameRing
+
+RETRY_SECONDS = 1.0
+COLUMNS = ("action", "reward", "discount")  # then the importance weight
+
+
+@dataclass
+class Batches:
+    """One reply's batches. They are valid until the next one is taken."""
+
+    transitions: np.ndarray  # [batches, batch_size]
+    rows: Tensor  # [batches, 2 × batch_size × stack] rows of the ring: all states, then all bootstrap states
+    columns: Tensor  # [batches, 4, batch_size]
+    priorities: Tensor  # [batches, batch_size], for the learner to fill in
+
+
+class Feed:
+    """Keeps one request in flight, so that the service samples while the learner trains."""
+
+    def __init__(
+        self, settings: Settings, spec: Spec, channel: Channel, device: torch.device, observe: Callable[[Tensor], None]
+    ) -> None:
+        """`observe` is shown each new block's frames."""
+        self.settings = settings
+        self.channel = channel
+        self.device = device
+        self.observe = observe
+        self.ring = FrameRing(ring_frames(settings), spec.frame_bytes, device)
+        self.env_steps = 0
+        self.updates = 0  # told to the service, which measures the policy lag by it
+        # No reply to an earlier learner has this number.
+        self._request = Request(number=secrets.randbits(48), replay="", cursor=0)
+        self._handed_out: tuple[bytes, Tensor] | None = None  # keys, and the priorities to return for them
+        self._ask()
+
+    def take(self, timeout: float) -> Batches | None:
+        reply = self.channel.receive([Reply], timeout)
+        if reply is None:
+            if time.monotonic() >= self._ask_again_at:  # the request or its reply may be lost
+                self._ask()
+            return None
+        size = self.settings.learner.request_size if reply.keys else 0
+        lengths = (len(reply.keys) / 8, len(reply.transitions) / TRANSITION.itemsize, len(reply.weights) / 4)
+        if reply.number != self._request.number or lengths != (size, size, size):
+            self.channel.dropped += 1
+            return None
+        if reply.replay != self._request.replay:
+            self.ring.cursor, self._handed_out = 0, None
+        self.env_steps = reply.env_steps
+        for block in reply.frames:
+            self.observe(self.ring.add(block, reply.oldest_frame))
+        self._ask_next(reply)
+        return self._batches(reply) if reply.keys else None
+
+    def _ask_next(self, reply: Reply) -> None:
+        keys, priorities = b"", b""
+        if self._handed_out and self.settings.agent.prioritized:
+            keys, priorities = self._handed_out[0], self._handed_out[1].cpu().numpy().tobytes()
+        self._handed_out = None
+        self._request = Request(reply.number + 1, reply.replay, self.ring.cursor, self.updates, keys, priorities)
+        self._ask()
+
+    def _ask(self) -> None:
+        self.channel.send(self._request)
+        self._ask_again_at = time.monotonic() + RETRY_SECONDS
+
+    def _batches(self, reply: Reply) -> Batches:
+        transitions = np.frombuffer(reply.transitions, TRANSITION).reshape(-1, self.settings.learner.batch_size)
+        weights = np.frombuffer(reply.weights, np.float32).reshape(transitions.shape)
+        frame, history, offset = transitions["frame"], transitions["history"], transitions["offset"]
+        newest, history = np.stack([frame, frame + offset], 1), np.stack([history, history + offset], 1)
+        rows = stack_rows(newest, history, self.settings.env.frame_stack) % len(self.ring.frames)
+        columns = np.stack([*(transitions[name] for name in COLUMNS), weights], 1, dtype=np.float32)
+        priorities = torch.empty(transitions.shape, device=self.device)
+        self._handed_out = reply.keys, priorities
+        return Batches(
+            transitions,
+            torch.from_numpy(rows).flatten(1).to(self.ring.frames.device),
+            torch.from_numpy(columns).to(self.device),
+            priorities,
+        )

@@ -1,0 +1,131 @@
+"""The learner role: trains on the service's batches, broadcasts weights and writes checkpoints."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.machine import resolve_device
+from rainbowx_core.messages import Event, Stamp, Weights
+from rainbowx_core.preprocess import split_leaves
+from rainbowx_core.role import Role
+from rainbowx_core.settings import ramp
+from rainbowx_learner import checkpoint
+from rainbowx_learner.feed import Batches, Feed
+from rainbowx_learner.update import Update
+from rainbowx_learner.value_scale import ValueScale
+
+
+class Learner(Role):
+    def __init__(self, *arguments: Any, keeper: checkpoint.Keeper, publish_share: float = 0.05) -> None:
+        """Broadcasts take at most `publish_share` of the time. At 1 they follow the count of updates alone."""
+        super().__init__(*arguments)
+        self.keeper = keeper
+        self.publish_share = publish_share
+        self.device = torch.device(resolve_device(self.settings.learner.device))
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+            torch.backends.cudnn.benchmark = True
+        torch.manual_seed(int(self.rng.integers(2**63)))
+        self.update = Update(self.settings, self.spec, self.device)
+        self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe)
+        if saved := keeper.read_checkpoint(self.warn):
+            self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
+        self.value_scale = ValueScale(self.settings, self.update.online, self.update.target)
+        self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
+        self._saved_at = time.monotonic()
+        self._publish()
+
+    @property
+    def updates(self) -> int:
+        return self.feed.updates
+
+    def step(self, timeout: float) -> bool:
+        batches = self.feed.take(timeout)
+        if batches is None:
+            return False
+        if self.updates >= self._publish_after_updates and time.monotonic() >= self._publish_after_time:
+            self._publish()  # before the updates are queued, while a GPU has nothing to be waited for
+        self._train(batches)
+        return True
+
+    def tend(self) -> None:
+        self._measure()
+        if time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
+            self._save()
+        if self.channel.latest(Stamp) != self._stamp:  # the transport has lost them
+            self.channel.publish_weights(self._weights)
+
+    def close(self) -> None:
+        self._measure()
+        self._save()
+        self._publish(final=True)
+
+    def _train(self, batches: Batches) -> None:
+        update, learner = self.update, self.settings.learner
+        self.value_scale.cover(batches.transitions)
+        rate = learner.learning_rate
+        update.learning_rate.fill_(ramp(rate, rate / 10, self.feed.env_steps, learner.learning_rate_steps))
+        with self._timed_on_gpu():
+            for rows, columns, priorities in zip(batches.rows, batches.columns, batches.priorities, strict=True):
+                self.feed.ring.gather(rows, out=update.stacks.flatten(0, 2))
+                update.columns.copy_(columns)
+                update()
+                priorities.copy_(update.priorities)
+                self.feed.updates += 1
+                if self.updates % learner.target_every_updates == 0:
+                    update.copy_to_target()
+        self.counters["updates"] += len(batches.rows)
+
+    def _observe(self, frames: Tensor) -> None:
+        if self.settings.env.normalize:
+            leaves = split_leaves(self.spec, frames.to(self.device))
+            for module, values in zip(self.update.online.inputs, leaves, strict=True):
+                module.observe(values)  # type: ignore[operator]
+
+    def _publish(self, final: bool = False) -> None:
+        start = time.monotonic()
+        self._stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final)
+        self._weights = Weights(self._stamp, self.update.online.pack())
+        self.channel.publish_weights(self._weights)
+        self.counters["broadcasts"] += 1
+        self._publish_after_updates = self.updates + self.settings.learner.publish_every_updates
+        self._publish_after_time = start + (time.monotonic() - start) / self.publish_share
+
+    def _save(self) -> None:
+        self.keeper.write_checkpoint(checkpoint.dump(self.update, self.updates, self.feed.env_steps))
+        self.channel.send(Event("checkpoint", f"Checkpoint after {self.updates:,} updates.", "learner"))
+        self._saved_at = time.monotonic()
+
+    @contextmanager
+    def _timed_on_gpu(self) -> Iterator[None]:
+        if self.device.type != "cuda":
+            yield
+            return
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        yield
+        end.record()
+        self._gpu_spans.append((start, end))
+
+    @torch.no_grad()
+    def _measure(self) -> None:
+        update, gauges, ring = self.update, self.gauges, self.feed.ring
+        gauges.update(updates=self.updates, cache_bytes=min(ring.cursor, len(ring.frames)) * ring.frame_bytes)
+        if not self.counters.get("updates"):
+            return
+        if not update.loss.isfinite():
+            raise RainbowxError("Training diverged: the loss is not finite. Try a lower learner.learning_rate.")
+        gauges["loss"], gauges["priority_mean"] = update.loss.item(), update.priorities.mean().item()
+        gauges["q_mean"] = update.online.q_values(update.taken).mean().item()
+        if self.settings.agent.noisy:
+            gauges["noise_scale"] = update.online.output_layers[0].weight_sigma.abs().mean().item()
+        if self.device.type == "cuda":  # reading the loss has waited for every span
+            gauges["gpu_memory_bytes"] = torch.cuda.memory_reserved()
+            self.counters["gpu_seconds"] += sum(start.elapsed_time(end) for start, end in self._gpu_spans) / 1000
+            self._gpu_spans.clear()

@@ -1,0 +1,1 @@
+"""Everything that plays an environment: the actor and the evaluator."""

@@ -1,0 +1,97 @@
+"""The actor role: plays a vector of environments and sends blocks to the replay service."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from rainbowx_actors.blocks import BlockBuilder
+from rainbowx_actors.source import Source
+from rainbowx_actors.vector import explore, make_vector, pushed
+from rainbowx_core.messages import Block, Stamp
+from rainbowx_core.network import Network
+from rainbowx_core.role import Role
+from rainbowx_core.settings import ramp
+
+
+class Actor(Role):
+    def __init__(self, *arguments: Any, source: Source) -> None:
+        super().__init__(*arguments)
+        settings = self.settings
+        self.network = Network(settings, self.spec).requires_grad_(False)
+        self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**63)))
+        self.envs = make_vector(source, settings.actor.envs, self.spec)
+        self.stacks = self.envs.reset(self.rng)[:, None].repeat(settings.env.frame_stack, 1)
+        self.builder = BlockBuilder(settings, self.spec.frame_bytes, self.network.atoms)
+        self.scores = np.zeros(settings.actor.envs)  # of the episodes under way
+        self.stamp: Stamp | None = None
+        self.unsent: Block | None = None
+        self.steps_on_draw = 0
+
+    def step(self, timeout: float) -> bool:
+        if self.stamp is None:
+            self._pull(timeout / 2)
+            return False
+        if self.unsent is None:
+            self._act()
+            if self.builder.full:
+                self.unsent = self.builder.cut(self.network.support, self.stamp.updates)
+            return True
+        if not self.channel.send(self.unsent, timeout):
+            return False
+        self.unsent = None
+        self.counters["steps"] += self.settings.actor.block_size
+        if self.builder.blocks % self.settings.actor.pull_every_blocks == 0:
+            self._pull()
+        return True
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _act(self) -> None:
+        if self.steps_on_draw % self.settings.actor.noise_every_steps == 0:
+            self.layers = self.network.draw(self.generator, materialise=True)
+        self.steps_on_draw += 1
+        frames = self.stacks[:, -1]
+        outputs, greedy, best = self._evaluate(self.stacks)
+        actions = explore(greedy, self.epsilon, self.spec, frames, self.rng)
+        step = self.envs.step(actions)
+        final_best = None
+        if step.truncated.any():  # no one acts on an episode's last observation, but it is bootstrapped from
+            final_best = self._evaluate(pushed(self.stacks[step.truncated], step.final_frames[step.truncated]))[2]
+        self.builder.add(frames, actions, step, outputs[np.arange(len(actions)), actions], best, final_best)
+
+        ended = step.ended
+        self.stacks = pushed(self.stacks, step.frames, ended)
+        self.scores += step.rewards
+        self.returns += self.scores[ended].tolist()
+        self.scores[ended] = 0
+
+    @torch.inference_mode()
+    def _evaluate(self, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """All outputs, the greedy actions, and the outputs for those."""
+        tensor = torch.from_numpy(stacks)
+        outputs = self.network.from_frames(tensor, self.layers)
+        greedy = self.network.greedy(outputs, self.spec.legal(tensor[:, -1])).numpy()
+        return outputs.numpy(), greedy, outputs.numpy()[np.arange(len(greedy)), greedy]
+
+    def _pull(self, pause: float = 0) -> None:
+        weights = self.channel.pull_weights(lambda stamp: stamp != self.stamp, pause)
+        if weights is None:
+            return
+        self.network.unpack(weights.tensors)
+        self.stamp = weights.stamp
+        self.steps_on_draw = 0  # the materialised layers hold the old weights
+        self.epsilon = self._epsilon(weights.stamp)
+        self.gauges["weights_updates"] = weights.stamp.updates
+
+    def _epsilon(self, stamp: Stamp) -> float | np.ndarray:
+        agent, actor = self.settings.agent, self.settings.actor
+        if stamp.updates == 0:
+            return 1.0
+        if agent.exploration == "decay":
+            return ramp(1.0, agent.epsilon_final, stamp.env_steps, agent.epsilon_steps)
+        if agent.exploration == "ladder":  # Horgan et al. 2018. Each environment is an explorer.
+            rungs = np.arange(actor.envs) * actor.count + self.identity.index % actor.count
+            return 0.4 ** (1 + 7 * rungs / max(1, actor.envs * actor.count - 1))
+        return 0.0

@@ -1,0 +1,129 @@
+"""Turns an actor's steps into self-contained blocks of n-step transitions."""
+
+import uuid
+
+import numpy as np
+import torch
+import zstandard
+from msgspec.structs import replace
+
+from rainbowx_actors.vector import Step
+from rainbowx_core.losses import loss_and_priority
+from rainbowx_core.messages import TRANSITION, Block
+from rainbowx_core.settings import Settings
+
+
+class BlockBuilder:
+    """Arrays are [env, step]. A block is cut when `n_step` steps follow its last, and those carry over to the next.
+
+    The outputs that the actor computed to act are kept, so initial priorities need no second forward pass.
+    """
+
+    def __init__(self, settings: Settings, frame_bytes: int, atoms: int) -> None:
+        self.settings = settings
+        self.steps, self.n_step = settings.actor.block_steps, settings.agent.n_step
+        self.lead = settings.env.frame_stack - 1  # frames of history before a block's first step
+        envs, span = settings.actor.envs, self.steps + self.n_step
+        self.frames = np.zeros((envs, self.lead + span, frame_bytes), np.uint8)
+        self.columns = np.zeros(
+            (envs, span),
+            [
+                ("action", "i4"),
+                ("reward", "f8"),
+                ("history", "i2"),
+                ("terminal", "?"),
+                ("truncated", "?"),
+                ("taken", "f4", (atoms,)),  # the outputs for the action taken
+                ("best", "f4", (atoms,)),  # for the greedy action
+                ("final_best", "f4", (atoms,)),  # where truncated, for the greedy action in the last observation
+            ],
+        )
+        self.final_frames: dict[tuple[int, int], np.ndarray] = {}  # by env and step, where truncated
+        self.length = 0
+        self.blocks = 0  # cut so far
+        self.id = uuid.uuid4().hex
+        self._history = np.zeros(envs, np.int16)
+        self._compressor = zstandard.ZstdCompressor(level=1)
+
+    @property
+    def full(self) -> bool:
+        return self.length == self.steps + self.n_step
+
+    def add(
+        self,
+        frames: np.ndarray,
+        actions: np.ndarray,
+        step: Step,
+        taken: np.ndarray,
+        best: np.ndarray,
+        final_best: np.ndarray | None,
+    ) -> None:
+        """Record that `actions`, chosen on `frames`, led to `step`. `final_best` has a row for each truncation."""
+        env = self.settings.env
+        self.frames[:, self.lead + self.length] = frames
+        now = self.columns[:, self.length]
+        now["action"], now["history"], now["taken"], now["best"] = actions, self._history, taken, best
+        now["reward"] = step.rewards.clip(-1, 1) if env.clip_rewards else step.rewards
+        now["terminal"] = step.terminated | step.life_lost if env.terminal_on_life_loss else step.terminated
+        now["truncated"] = step.truncated
+        if final_best is not None:
+            now["final_best"][step.truncated] = final_best
+            for row in np.flatnonzero(step.truncated).tolist():
+                self.final_frames[row, self.length] = step.final_frames[row].copy()
+        self._history = np.where(step.ended, 0, np.minimum(self._history + 1, self.lead))
+        self.length += 1
+
+    def cut(self, support: torch.Tensor, updates: int = 0) -> Block:
+        """Call when `full`."""
+        transitions, bootstrap = self._transitions()
+        taken = self.columns["taken"][:, : self.steps]
+        if self.settings.agent.prioritized:
+            arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
+            taken_, bootstrap_, reward, discount = (torch.from_numpy(array.copy()).flatten(0, 1) for array in arrays)
+            priorities = loss_and_priority(taken_, bootstrap_, reward, discount, support)[1].numpy()
+        else:
+            priorities = np.ones(transitions.size, np.float32)
+
+        frames = self.frames.reshape(-1, self.frames.shape[2])
+        if self.final_frames:  # each goes right after its episode's other frames
+            places = [row * self.frames.shape[1] + self.lead + step + 1 for row, step in self.final_frames]
+            frames = np.insert(frames, places, list(self.final_frames.values()), axis=0)
+        compressed = self._compressor.compress(frames.data)
+        self._carry_over()
+        self.blocks += 1
+        block = Block(compressed, len(frames), transitions.tobytes(), priorities.tobytes())
+        return replace(block, checksum=block.expected_checksum(), sender=self.id, number=self.blocks, updates=updates)
+
+    def _transitions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The block's transitions, and the outputs that each bootstraps from."""
+        columns, steps, gamma = self.columns, self.steps, self.settings.agent.gamma
+        envs = np.arange(len(columns))[:, None]
+        closes = columns["terminal"] | columns["truncated"]
+        reward, length = np.zeros((len(columns), steps)), np.zeros((len(columns), steps), np.int64)
+        still_open = np.ones(reward.shape, bool)
+        for k in range(self.n_step):
+            reward += still_open * gamma**k * columns["reward"][:, k : k + steps]
+            length += still_open
+            still_open &= ~closes[:, k : k + steps]
+        after = np.arange(steps) + length
+        last = columns[envs, after - 1]
+
+        truncated = columns["truncated"]
+        final_frames_before = truncated.cumsum().reshape(truncated.shape) - truncated
+        transitions = np.zeros(reward.shape, TRANSITION)
+        transitions["frame"] = (
+            envs * self.frames.shape[1] + self.lead + np.arange(steps) + final_frames_before[:, :steps]
+        )
+        transitions["action"], transitions["history"] = columns["action"][:, :steps], columns["history"][:, :steps]
+        transitions["reward"] = reward
+        transitions["discount"] = np.where(last["terminal"], 0, gamma**length)
+        transitions["offset"] = np.where(last["terminal"], 0, length)  # with no discount, any sound state will do
+        return transitions, np.where(last["truncated"][..., None], last["final_best"], columns["best"][envs, after])
+
+    def _carry_over(self) -> None:
+        self.frames[:, : self.lead + self.n_step] = self.frames[:, self.steps :]
+        self.columns[:, : self.n_step] = self.columns[:, self.steps :]
+        self.final_frames = {
+            (row, step - self.steps): frame for (row, step), frame in self.final_frames.items() if step >= self.steps
+        }
+        self.length = self.n_step

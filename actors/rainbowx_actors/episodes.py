@@ -1,0 +1,63 @@
+"""Plays whole episodes with the noise off."""
+
+import math
+import statistics
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from rainbowx_actors.vector import Vector, explore, pushed
+from rainbowx_core.network import Network
+from rainbowx_core.settings import Settings
+
+
+@dataclass
+class Episodes:
+    returns: list[float] = field(default_factory=list)  # raw
+    lengths: list[int] = field(default_factory=list)
+    cut_short: int = 0  # by eval.max_episode_steps
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.returns)
+
+    def margin(self, quantile: float) -> float:
+        """How far the true mean may be from `mean`, by Student's t. Needs two episodes."""
+        from scipy.special import stdtrit
+
+        count = len(self.returns)
+        return float(stdtrit(count - 1, quantile)) * statistics.stdev(self.returns) / math.sqrt(count)
+
+
+def play(
+    network: Network, envs: Vector, settings: Settings, count: int, rng: np.random.Generator
+) -> Generator[np.ndarray, None, Episodes]:
+    """Yields each step's actions before it takes them, so that the caller can pause or watch.
+
+    In each round every environment plays one episode to its end. Taking the first episodes to finish
+    would favour short ones.
+    """
+    spec, episodes = network.spec, Episodes()
+    while (wanted := min(envs.count, count - len(episodes.returns))) > 0:
+        stacks = envs.reset(rng)[:, None].repeat(settings.env.frame_stack, 1)
+        playing = np.arange(wanted)
+        actions, lengths, scores = np.zeros(envs.count, np.int64), np.zeros(wanted, np.int64), np.zeros(wanted)
+        for _ in range(settings.eval.max_episode_steps):
+            live = torch.from_numpy(stacks[playing])
+            with torch.inference_mode():
+                greedy = network.greedy(network.from_frames(live), spec.legal(live[:, -1])).numpy()
+            actions[playing] = explore(greedy, settings.eval.epsilon, spec, live.numpy()[:, -1], rng)
+            yield actions
+            step = envs.step(actions, playing.tolist())
+            scores[playing] += step.rewards[playing]
+            lengths[playing] += 1
+            stacks = pushed(stacks, step.frames)
+            playing = playing[~step.ended[playing]]
+            if not len(playing):
+                break
+        episodes.returns += scores.tolist()
+        episodes.lengths += lengths.tolist()
+        episodes.cut_short += len(playing)
+    return episodes

@@ -1,0 +1,93 @@
+"""The evaluator role: scores frozen weights while training goes on."""
+
+import statistics
+import time
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from rainbowx_actors.episodes import Episodes, play
+from rainbowx_actors.film import Film, record_clip
+from rainbowx_actors.source import Source
+from rainbowx_actors.vector import make_vector
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weights
+from rainbowx_core.network import Network
+from rainbowx_core.role import Role
+
+MAX_ENVS = 16
+MAX_ADDED_EPISODES = 1_000
+
+
+class Evaluator(Role):
+    def __init__(self, *arguments: Any, source: Source, timed_clips: bool = True) -> None:
+        """Without `timed_clips` nothing is filmed, so that the clock cannot affect a run."""
+        super().__init__(*arguments)
+        self.source = source
+        self.can_film = timed_clips
+        self.filmed_at = time.monotonic()
+        self.film_seconds = 0.6  # what the last clip took; a guess at first
+        self.watcher: Watcher | None = None
+        self.network = Network(self.settings, self.spec).requires_grad_(False)
+        self.envs = make_vector(source, min(self.settings.eval.episodes, MAX_ENVS), self.spec)
+        self.episodes = self.settings.eval.episodes
+        self.evaluated_at = self.plan.env_steps
+        self.under_way: Iterator[object] | None = None
+
+    def step(self, timeout: float) -> bool:
+        if self.under_way is None:
+            weights = self.channel.pull_weights(self._is_due, timeout / 2)
+            if weights is None:
+                return False
+            self.under_way = self._evaluate(weights)
+        if next(self.under_way, None) is None:
+            self.under_way = None
+        return True
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _is_due(self, stamp: Stamp) -> bool:
+        if self.finished:
+            return False
+        return stamp.final or (
+            stamp.updates > 0 and stamp.env_steps >= self.evaluated_at + self.settings.eval.every_steps
+        )
+
+    def _evaluate(self, weights: Weights) -> Iterator[object]:
+        self.network.unpack(weights.tensors)
+        self.evaluated_at = weights.stamp.env_steps
+        goal, confirmed = self.settings.run.until_return, False
+        episodes = yield from self._play(self.episodes)
+        if goal is not None and episodes.mean >= goal:
+            # Some evaluation is bound to be lucky, so fresh episodes must show the goal with 95% confidence.
+            episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
+            confirmed = episodes.mean - episodes.margin(0.95) >= goal
+        while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
+            yield True
+        if self._clip_is_due():
+            yield from self._film(weights.stamp, statistics.fmean(episodes.lengths))
+        self.finished = weights.stamp.final or confirmed
+
+    def _play(self, count: int) -> Generator[object, None, Episodes]:
+        episodes = yield from play(self.network, self.envs, self.settings, count, self.rng)
+        # The count is fixed beforehand: stopping after so many steps would bias the mean.
+        filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))
+        self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))
+        return episodes
+
+    def _clip_is_due(self) -> bool:
+        """Filming takes 1% of the evaluator's time, or a tenth while someone watches."""
+        watcher, self.watcher = self.watcher, self.channel.latest(Watcher)
+        share = 0.01 if watcher == self.watcher else 0.1
+        return self.can_film and (time.monotonic() - self.filmed_at) * share >= self.film_seconds
+
+    def _film(self, stamp: Stamp, steps: float) -> Iterator[object]:
+        start = time.monotonic()
+        try:
+            gif, score = yield from record_clip(Film(self.source, self.network, self.settings), stamp.updates, steps)
+            self.channel.send(Clip(gif, stamp.env_steps, score))
+        except RainbowxError as error:
+            self.can_film = False
+            self.channel.send(Event("info", f"No episodes are filmed. {error}", "evaluator"))
+        self.filmed_at = time.monotonic()
+        self.film_seconds = self.filmed_at - start

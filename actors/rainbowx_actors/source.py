@@ -1,0 +1,124 @@
+"""From the name of an environment to a way of making it."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import ale_py
+import gymnasium
+
+from rainbowx_core.errors import RainbowxError, blame, suggest
+from rainbowx_core.imports import import_object
+from rainbowx_core.settings import EnvSettings, Settings, Wrapper
+
+Factory = Callable[..., gymnasium.Env]
+
+# The id of an environment that was given as a function which no other process can import.
+UNNAMED = "<function>"
+
+_NATIVE_ARGUMENTS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
+
+
+@dataclass(frozen=True)
+class AtariGame:
+    """A game for ale-py's native vector environment."""
+
+    rom: str
+    arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class GymSource:
+    settings: EnvSettings
+    factory: Factory
+
+    def make(self, **extra: Any) -> gymnasium.Env:
+        with blame(f"Making the environment '{self.settings.id}'"):
+            env = self.factory(**self.settings.kwargs | extra)
+            for entry in self.settings.wrappers:
+                wrapper = Wrapper(id=entry) if isinstance(entry, str) else entry
+                env = import_object(wrapper.id)(env, **wrapper.kwargs)
+        if not isinstance(env, gymnasium.Env):
+            raise RainbowxError(f"'{self.settings.id}' gives a {type(env).__name__}, not a gymnasium.Env.")
+        return env
+
+    def rendering_arguments(self) -> dict[str, str]:
+        """What makes `render()` give pixels, where the constructor can be told."""
+        parameters = inspect.signature(self.factory).parameters.values()
+        can_be_told = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)
+        return {"render_mode": "rgb_array"} if can_be_told else {}
+
+
+Source = AtariGame | GymSource
+
+
+def find_source(settings: EnvSettings, factory: Factory | None = None) -> Source:
+    if factory:
+        return GymSource(settings, factory)
+    if settings.id == UNNAMED:
+        raise RainbowxError(
+            "This run's environment came from a function that cannot be imported. "
+            "Pass it again: rainbowx.evaluate(folder, env=function)."
+        )
+    module, _, name = settings.id.rpartition(":")
+    if module:
+        with blame(f"Importing the environment's module '{module}'"):
+            imported = importlib.import_module(module)
+        if name not in gymnasium.registry and callable(getattr(imported, name, None)):
+            return GymSource(settings, getattr(imported, name))
+    elif name.lower().startswith("minatar/") and "MinAtar/Breakout-v1" not in gymnasium.registry:
+        _register_minatar()
+
+    games = {spec.kwargs["game"] for key, spec in gymnasium.registry.items() if key.startswith("ALE/")}
+    if name in games:
+        return _atari(settings, name, sticky=0.0)
+    if name not in gymnasium.registry:
+        raise RainbowxError(f"Unknown environment '{settings.id}'.{_nearest(name, games)}")
+    spec = gymnasium.registry[name]
+    # With `obs_type`, the user wants Gymnasium's own observations instead of the standard preprocessing.
+    if spec.entry_point == "ale_py.env:AtariEnv" and "obs_type" not in settings.kwargs:
+        if not isinstance(spec.kwargs["frameskip"], int):
+            raise RainbowxError(f"'{name}' skips a random number of frames. Use '{spec.kwargs['game']}' instead.")
+        return _atari(settings, spec.kwargs["game"], spec.kwargs["repeat_action_probability"])
+    return GymSource(settings, partial(gymnasium.make, spec, disable_env_checker=True))
+
+
+def protocol(settings: Settings, source: Source) -> dict[str, Any]:
+    """The conditions that a score was earned under."""
+    facts: dict[str, Any] = {"env": settings.env.id, "rewards": "raw", "noise": "off", "epsilon": settings.eval.epsilon}
+    facts["max_episode_steps"] = settings.eval.max_episode_steps
+    if isinstance(source, AtariGame):
+        return facts | {"game": source.rom, "frame_skip": 4, "fire_on_reset": True, "lives": "all"} | source.arguments
+    return facts | settings.env.model_dump(mode="json", include={"kwargs", "wrappers"}, exclude_defaults=True)
+
+
+def _nearest(name: str, games: set[str]) -> str:
+    """Another version of the same environment if there is one, and otherwise the nearest spelling."""
+    stem = re.sub(r"-v\d+$", "", name).lower()
+    versions = [spec.id for spec in gymnasium.registry.values() if re.sub(r"-v\d+$", "", spec.id).lower() == stem]
+    return suggest(name, [stem] if stem in games else versions[-1:] or [*gymnasium.registry, *games])
+
+
+def _atari(settings: EnvSettings, rom: str, sticky: float) -> AtariGame:
+    if settings.wrappers:
+        raise RainbowxError(
+            "Atari games run in ale-py's native vector environment, which takes no wrappers. "
+            "Set env.kwargs.obs_type on an ALE/ id to get Gymnasium's environment, and do the preprocessing yourself."
+        )
+    for key in settings.kwargs.keys() - _NATIVE_ARGUMENTS:
+        raise RainbowxError(f"Atari games take no env.kwargs.{key}, only {', '.join(_NATIVE_ARGUMENTS)}.")
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    protocol = {"repeat_action_probability": sticky, "max_num_frames_per_episode": 108_000, "noop_max": 30}
+    return AtariGame(rom, protocol | settings.kwargs)
+
+
+def _register_minatar() -> None:
+    try:
+        from minatar.gym import register_envs
+    except ImportError:
+        raise RainbowxError('MinAtar is not installed. It comes with: pip install ".[minatar]"') from None
+    register_envs()

@@ -1,0 +1,3 @@
+from rainbowx.cli import main
+
+main()

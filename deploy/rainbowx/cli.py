@@ -1,0 +1,239 @@
+"""The command line. Each command imports what it needs, so that help and typing mistakes answer at once."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+import psutil
+import typer
+from typer import Argument, Option
+
+from rainbowx_core.errors import RainbowxError
+
+app = typer.Typer(
+    help="Rainbow DQN, trained the Ape-X way.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _count(text: str) -> int:
+    """1000000, 1_000_000 and 1e6 alike."""
+    if not float(text).is_integer():
+        raise ValueError(text)
+    return int(float(text))
+
+
+Env = Annotated[str | None, Argument(help="A Gymnasium id, module:Name-v0, or an Atari game such as pong.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Agent = Annotated[str | None, Option(metavar="NAME", help="rainbow (default), dqn, c51, apex and others.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="By default, the one that suits the environment.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A settings file.")]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. Repeatable.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Every random stream derives from this.")]
+Actors = Annotated[int | None, Option(metavar="N", help="Actor processes.")]
+Device = Annotated[str | None, Option(metavar="cpu|cuda[:N]", help="The learner's. By default, a GPU if there is one.")]
+Steps = Annotated[int | None, Option(parser=_count, metavar="N", help="End at this many agent steps in all.")]
+Minutes = Annotated[float | None, Option(metavar="M", help="End after this many minutes.")]
+UntilReturn = Annotated[float | None, Option(metavar="R", help="End when evaluation confirms this mean return.")]
+Serial = Annotated[bool, Option("--serial", help="Run every role in one process, reproducibly.")]
+Redis = Annotated[str | None, Option(metavar="URL", help="Use this Redis or Valkey server as the transport.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster; 'auto' finds a local one.")]
+Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The dashboard's. By default, from 8765 up.")]
+Weights = Annotated[Literal["best", "latest"], Option(help="The best evaluated weights, or the last checkpoint's.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+RoleRedis = Annotated[str, Option(metavar="URL", envvar="RAINBOWX_REDIS", help="The run's Redis or Valkey server.")]
+RunName = Annotated[str | None, Option("--run", metavar="NAME", help="Which run, if the server has several.")]
+
+
+def _process_start() -> float:
+    """On the monotonic clock."""
+    return time.monotonic() - min(max(0, time.time() - psutil.Process().create_time()), time.process_time() + 1)
+
+
+@app.command()
+def train(
+    env: Env = None,
+    agent: Agent = None,
+    preset: Preset = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    seed: Seed = None,
+    actors: Actors = None,
+    device: Device = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    until_return: UntilReturn = None,
+    serial: Serial = False,
+    redis: Redis = None,
+    ray: Ray = None,
+    port: Port = None,
+) -> None:
+    """Train an agent. The first limit reached ends the run; Ctrl-C saves and exits."""
+    from rainbowx import api, configure, launch
+
+    typed = configure.parse_assignments(assignments or [])
+    typed |= api.options(env, agent, preset, seed, actors, device, steps, minutes, until_return)
+    api.start(config, typed, out, launch.Launch(serial, redis, ray, port), _process_start())
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    actors: Actors = None,
+    device: Device = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    until_return: UntilReturn = None,
+    serial: Serial = False,
+    redis: Redis = None,
+    ray: Ray = None,
+    port: Port = None,
+) -> None:
+    """Continue a run, with its replay. Limits given here replace the earlier ones."""
+    from rainbowx import api, launch
+
+    typed = api.options(None, None, None, None, actors, device, steps, minutes, until_return)
+    api.carry_on(folder, typed, launch.Launch(serial, redis, ray, port), _process_start())
+
+
+@app.command("eval")
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[int | None, Option(metavar="N", min=1, help="By default, eval.confirm_episodes.")] = None,
+    as_json: Json = False,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Also film one episode: .mp4, .webm or .gif.")] = None,
+    weights: Weights = "best",
+    seed: Annotated[int, Option(metavar="N", min=0, help="For the episodes.")] = 0,
+) -> None:
+    """Score a run on whole episodes."""
+    from contextlib import redirect_stdout
+
+    from rainbowx import evaluation
+    from rainbowx_dashboard.status import describe_score
+
+    with redirect_stdout(sys.stderr):  # an environment may print
+        score = evaluation.evaluate(folder, episodes=episodes, weights=weights, seed=seed, video=video)
+    print(json.dumps(score) if as_json else describe_score(score))
+
+
+@app.command()
+def export(
+    folder: Folder, onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")], weights: Weights = "best"
+) -> None:
+    """Write a run's policy as an ONNX model, preprocessing included."""
+    from rainbowx.onnx_export import export_onnx
+
+    print(f"Wrote {onnx}: {', '.join(export_onnx(folder, onnx, weights))} → q_values")
+
+
+@app.command()
+def dashboard(
+    folders: Annotated[list[Path] | None, Argument(metavar="[DIR]...", help="Run folders to overlay.")] = None,
+    redis: Annotated[str | None, Option(metavar="URL", help="Attach to the runs on this server.")] = None,
+    port: Port = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="To listen on. The page has no login.")] = "127.0.0.1",
+) -> None:
+    """Serve the dashboard for run folders, or for the live runs on a Redis server."""
+    from rainbowx.watch import watch
+
+    watch(folders or [], redis or (None if folders else os.environ.get("RAINBOWX_REDIS")), port, host)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, or folders that hold them.")],
+    out: Annotated[Path, Option(metavar="PATH", help="An .html file, or a folder.")] = Path("report"),
+) -> None:
+    """Write learning curves and a score table across runs and seeds."""
+    from rainbowx_dashboard.report import write_report
+
+    print(write_report(folders, out))
+
+
+@app.command()
+def learner(
+    redis: RoleRedis,
+    env: Env = None,
+    agent: Agent = None,
+    preset: Preset = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    out: Out = None,
+    seed: Seed = None,
+    device: Device = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    until_return: UntilReturn = None,
+) -> None:
+    """Run the learner, which also coordinates. It resumes --out if that holds a run."""
+    from rainbowx import api, configure, single_role
+
+    typed = configure.parse_assignments([*single_role.settings_variable(), *(assignments or [])])
+    env = env or os.environ.get("RAINBOWX_ENV") or None
+    typed |= api.options(env, agent, preset, seed, None, device, steps, minutes, until_return)
+    single_role.lead(redis, config, typed, out, _process_start())
+
+
+@app.command()
+def actor(redis: RoleRedis, run: RunName = None, actors: Annotated[int, Option(metavar="N", min=1)] = 1) -> None:
+    """Add actors to a run."""
+    from rainbowx.single_role import join
+
+    join("actor", redis, run, actors)
+
+
+@app.command()
+def replay(redis: RoleRedis, run: RunName = None) -> None:
+    """Run the replay service of a run."""
+    from rainbowx.single_role import join
+
+    join("replay", redis, run)
+
+
+@app.command()
+def evaluator(redis: RoleRedis, run: RunName = None) -> None:
+    """Run the evaluator of a run."""
+    from rainbowx.single_role import join
+
+    join("evaluator", redis, run)
+
+
+@app.command()
+def bench(
+    part: Annotated[Literal["replay", "actor", "learner", "pipeline"], Argument(help="What to time.")],
+    env: Annotated[str, Option("--env", metavar="ENV", help="As for train.")] = "pong",
+    assignments: Assignments = None,
+    device: Device = None,
+    seconds: Annotated[float, Option(metavar="S", min=0.1, help="To time each figure for.")] = 10,
+    redis: Redis = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the throughput of one part, or of the whole."""
+    from rainbowx import configure
+    from rainbowx.bench import measure
+
+    typed = configure.parse_assignments(assignments or []) | {"env.id": env}
+    figures = measure(part, typed | ({"learner.device": device} if device else {}), seconds, redis)
+    lines = (
+        f"{name:32}{value:,.1f}" if isinstance(value, float) else f"{name:32}{value}" for name, value in figures.items()
+    )
+    print(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+def main() -> None:
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # whatever wants more threads asks for them
+        os.environ[variable] = "1"
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    try:
+        app(prog_name="rainbowx")
+    except RainbowxError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,39 @@
+"""All roles in this process, taking turns in a fixed order, so that a seed gives the same run."""
+
+from collections.abc import Callable, Iterable
+
+from rainbowx_core.messages import Identity
+from rainbowx_core.role import Role
+
+# The most steps in one turn. The evaluator keeps the turn until its evaluation is over.
+_TURN_STEPS = {"replay": 4, "learner": 1, "actor": 16, "evaluator": 256}
+
+
+class SerialTeam:
+    """Stands in for the Supervisor."""
+
+    def __init__(self, make: Callable[[Identity], Role]) -> None:
+        self.make = make
+        self.roles: list[Role] = []
+        self._evaluating = False
+
+    def add(self, identities: Iterable[Identity]) -> None:
+        for identity in identities:
+            self.roles.append(self.make(identity))
+
+    def advance(self) -> None:
+        for role in self.roles:
+            name = role.identity.role
+            if name == "evaluator" or not self._evaluating:
+                busy = all(role.turn(0) for _ in range(_TURN_STEPS[name]))
+                self._evaluating = name == "evaluator" and busy
+
+    def stop(self, roles: Iterable[str], meanwhile: Callable[[], object]) -> None:
+        for role in [role for role in self.roles if role.identity.role in roles]:
+            self.roles.remove(role)
+            role.close()
+            role.report()
+        meanwhile()
+
+    def kill(self) -> None:
+        self.roles.clear()

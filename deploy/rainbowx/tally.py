@@ -1,0 +1,168 @@
+"""Turns the roles' heartbeats into the run's metrics."""
+
+import statistics
+import time
+from collections import deque
+from typing import Any
+
+from rainbowx_core.messages import Report
+from rainbowx_core.metrics import METRICS
+from rainbowx_core.settings import Settings
+
+WINDOW_SECONDS = 5  # that rates are measured over
+SILENT_SECONDS = 5  # without a heartbeat, before a role counts as silent
+FORGET_SECONDS = 600  # before a silent actor leaves the table
+CARRIED = ("env_steps", "updates", "episodes", "restarts", "dropped_messages", "eval_return", "best_return")
+
+
+class _Member:
+    """One role's recent reports, all from one process."""
+
+    def __init__(self, report: Report) -> None:
+        self.reports = deque([report])
+        self.heard_at = time.monotonic()
+
+    @property
+    def latest(self) -> Report:
+        return self.reports[-1]
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - self.heard_at
+
+    @property
+    def alive(self) -> bool:
+        """A role whose steps are slow is given longer."""
+        usual = self.latest.clock - self.reports[-2].clock if len(self.reports) > 1 else 0
+        return self.silence < max(SILENT_SECONDS, min(3 * usual, 60))
+
+    def rate(self, counter: str) -> float:
+        """By the role's own clock, so that late delivery does not show as a burst."""
+        first, last = self.reports[0], self.latest
+        change = last.counters.get(counter, 0) - first.counters.get(counter, 0)
+        return change / (last.clock - first.clock) if last.clock > first.clock else 0.0
+
+
+class Tally:
+    def __init__(self, settings: Settings, atari: bool, before: dict[str, Any]) -> None:
+        """`before` is the last row of a run that is being resumed."""
+        self.settings = settings
+        self.atari = atari
+        self.members: dict[str, _Member] = {}
+        self.values: dict[str, float] = {name: 0 for name in (*CARRIED, "replay_size") if not name.endswith("return")}
+        self.values |= {name: before[name] for name in CARRIED if name in before}
+        self.returns: deque[float] = deque(maxlen=100)
+        self.restored_transitions: int | None = None
+
+    def add(self, report: Report) -> bool:
+        """False for a report that is repeated or out of date."""
+        name, dropped = report.identity.name, 0.0
+        member = self.members.get(name)
+        if member and (member.latest.identity, member.latest.host, member.latest.pid) == (
+            report.identity,
+            report.host,
+            report.pid,
+        ):
+            if report.clock <= member.latest.clock:
+                return False
+            dropped = member.latest.counters.get("dropped_messages", 0)
+            member.reports.append(report)
+            member.heard_at = time.monotonic()
+            while len(member.reports) > 2 and report.clock - member.reports[1].clock >= WINDOW_SECONDS:
+                member.reports.popleft()
+        else:
+            self.members[name] = _Member(report)
+        self.values["dropped_messages"] += int(report.counters.get("dropped_messages", 0) - dropped)
+        self.values["episodes"] += len(report.returns)
+        self.returns += report.returns
+        if name in ("replay", "learner"):
+            self.values |= {key: value for key, value in report.gauges.items() if key in METRICS}
+        if name == "replay" and self.restored_transitions is None:
+            self.restored_transitions = int(report.gauges.get("restored_transitions", 0))
+        return True
+
+    def has_finished(self, name: str) -> bool:
+        return name in self.members and self.members[name].latest.finished
+
+    def alive(self, role: str | None = None) -> list[_Member]:
+        return [
+            member for member in self.members.values() if member.alive and role in (None, member.latest.identity.role)
+        ]
+
+    def row(self, wall_seconds: float, launch_seconds: float) -> dict[str, Any]:
+        """Metrics without a value are left out."""
+        settings, row = self.settings, dict(self.values)
+        everyone = self.alive()
+        by_role = {role: self.alive(role) for role in ("actor", "replay", "learner")}
+
+        def rate(role: str, counter: str) -> float:
+            return sum(member.rate(counter) for member in by_role[role])
+
+        for name in ("env_steps", "updates", "replay_size"):
+            row[name] = int(row[name])
+        inserts, updates, batch_size = (
+            rate("replay", "inserts"),
+            rate("learner", "updates"),
+            settings.learner.batch_size,
+        )
+        row |= {
+            "wall_seconds": wall_seconds,
+            "samples": row["updates"] * batch_size,
+            "env_steps_per_second": rate("actor", "steps"),
+            "inserts_per_second": inserts,
+            "updates_per_second": updates,
+            "samples_per_second": updates * batch_size,
+            "broadcasts_per_second": rate("learner", "broadcasts"),
+            "replay_fill": row["replay_size"] / settings.replay.capacity,
+            "actors": len(by_role["actor"]),
+            "actors_busy": min(1, rate("actor", "working_seconds") / max(1, len(by_role["actor"]))),
+            "replay_busy": min(1, rate("replay", "working_seconds")),
+            "learner_busy": min(1, rate("learner", "working_seconds")),
+        }
+        processes = {(member.latest.host, member.latest.pid): member for member in everyone}.values()
+        row["cpu_cores"] = sum(member.rate("cpu_seconds") for member in processes)
+        row["memory_bytes"] = sum(member.latest.gauges.get("memory_bytes", 0) for member in processes)
+        if inserts:
+            row |= {"ratio": updates * batch_size / inserts, "policy_lag": rate("replay", "lag_sum") / inserts}
+        if settings.replay.samples_per_insert:
+            row["target_ratio"] = settings.replay.samples_per_insert
+        if "gpu_memory_bytes" in row:
+            row["gpu_busy"] = min(1, rate("learner", "gpu_seconds"))
+        if self.returns:
+            row["train_return"] = statistics.fmean(self.returns)
+        if self.atari:
+            row |= {"frames": 4 * row["env_steps"], "frames_per_second": 4 * row["env_steps_per_second"]}
+        return row | self._progress(row["env_steps"], inserts, launch_seconds)
+
+    def table(self) -> list[dict[str, Any]]:
+        """A line for each role, by host."""
+        self.members = {name: member for name, member in self.members.items() if member.silence < FORGET_SECONDS}
+        members = sorted(self.members.values(), key=lambda member: (member.latest.host, member.latest.identity.index))
+        return [
+            {
+                "name": member.latest.identity.name,
+                "role": member.latest.identity.role,
+                "host": member.latest.host,
+                "pid": member.latest.pid,
+                "alive": member.alive,
+                "silence": round(member.silence, 1),
+                "restarts": member.latest.identity.restarts,
+                "rate": round(member.rate("steps") * member.alive, 1),
+                "busy": round(min(1, member.rate("working_seconds")) * member.alive, 2),
+                "lag": max(
+                    0, self.values["updates"] - member.latest.gauges.get("weights_updates", self.values["updates"])
+                ),
+            }
+            for member in members
+        ]
+
+    def _progress(self, steps: float, rate: float, seconds: float) -> dict[str, float]:
+        run, shares, remaining = self.settings.run, [], []
+        if run.steps:
+            shares.append(steps / run.steps)
+            remaining += [(run.steps - steps) / rate] if rate else []
+        if run.minutes:
+            shares.append(seconds / (60 * run.minutes))
+            remaining.append(60 * run.minutes - seconds)
+        progress = {"progress": min(1, max(shares))} if shares else {}
+        return progress | ({"remaining_seconds": max(0, min(remaining))} if remaining else {})

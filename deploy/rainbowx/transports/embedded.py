@@ -1,0 +1,94 @@
+"""The default transport: the launcher serves its memory over a Unix socket in a folder that only the user can enter."""
+
+import socket
+import socketserver
+import struct
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rainbowx.transports.memory import MemoryTransport
+
+_LENGTH = struct.Struct("<Q")
+
+
+def _write(connection: socket.socket, value: Any) -> None:
+    buffer = bytearray(_LENGTH.size)
+    msgspec.msgpack.Encoder().encode_into(value, buffer, _LENGTH.size)
+    _LENGTH.pack_into(buffer, 0, len(buffer) - _LENGTH.size)
+    connection.sendall(buffer)
+
+
+def _read(stream: Any) -> Any:
+    try:
+        return msgspec.msgpack.decode(stream.read(_LENGTH.unpack(stream.read(_LENGTH.size))[0]))
+    except (struct.error, msgspec.DecodeError):
+        raise ConnectionResetError from None
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 1024
+
+
+class EmbeddedServer(MemoryTransport):
+    """The launcher's own end, which needs no socket."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        calls: dict[str, Any] = {name: getattr(self, name) for name in ("push", "pop", "depth", "put", "get")}
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                with suppress(OSError):
+                    while True:
+                        name, *arguments = _read(self.rfile)
+                        _write(self.connection, calls[name](*arguments))
+
+        self._server = _Server(str(path), Handler)
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class EmbeddedClient:
+    def __init__(self, path: Path) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(str(path))
+        self._stream = self._socket.makefile("rb")
+
+    def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
+        return bool(self._call("push", queue, data, limit, timeout))
+
+    def pop(self, queues: Sequence[str], timeout: float) -> tuple[str, bytes] | None:
+        item = self._call("pop", queues, timeout)
+        return (item[0], item[1]) if item else None
+
+    def depth(self, queue: str) -> int:
+        return self._call("depth", queue) or 0
+
+    def put(self, key: str, data: bytes) -> None:
+        self._call("put", key, data)
+
+    def get(self, key: str, version: str | None = None) -> bytes | None:
+        return self._call("get", key)
+
+    def close(self) -> None:
+        self._stream.close()
+        self._socket.close()
+
+    def _call(self, *call: Any) -> Any:
+        try:
+            _write(self._socket, call)
+            return _read(self._stream)
+        except OSError:  # the launcher is gone, and this worker is about to notice
+            time.sleep(0.01)
+            return None

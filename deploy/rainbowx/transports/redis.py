@@ -1,0 +1,157 @@
+"""The transport over Redis or Valkey. Every key of a run starts with `rainbowx:<run id>:`."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import filelock
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from rainbowx_core.errors import RainbowxError
+
+KEY_SECONDS = 24 * 3600  # so that a killed run leaves nothing behind for long
+SOCKET_SECONDS = 5
+
+_PUSH = f"""
+if redis.call('LLEN', KEYS[1]) >= tonumber(ARGV[2]) then return 0 end
+redis.call('RPUSH', KEYS[1], ARGV[1])
+redis.call('EXPIRE', KEYS[1], {KEY_SECONDS})
+return 1
+"""
+# After a pop, a token in `<queue>:room` wakes one waiting pusher.
+_MAKE_ROOM = """
+if redis.call('LLEN', KEYS[1]) < 8 then redis.call('RPUSH', KEYS[1], '') end
+redis.call('EXPIRE', KEYS[1], 60)
+"""
+
+
+def without_secrets(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def connect(url: str) -> redis.Redis:
+    """The client never repeats a command by itself: a repeated pop would lose an item unnoticed."""
+    try:
+        return redis.Redis.from_url(
+            url, socket_timeout=SOCKET_SECONDS, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0), protocol=2
+        )
+    except ValueError:
+        raise RainbowxError("The Redis URL must look like redis://[:password@]host:port[/db].") from None
+
+
+def require_reachable(url: str) -> None:
+    try:
+        with connect(url) as client:
+            client.ping()
+    except (redis.RedisError, OSError, TypeError) as error:
+        raise RainbowxError(f"Cannot reach Redis at {without_secrets(url)}: {error}") from None
+
+
+class RedisTransport:
+    def __init__(self, url: str, run: str, cache: Path | None = None) -> None:
+        """Processes that share the folder `cache` fetch each version of a value once between them."""
+        self._url = url
+        self._client: Any = connect(url)
+        self._prefix = f"rainbowx:{run}:"
+        self._cache = cache
+        self._push, self._make_room = self._client.register_script(_PUSH), self._client.register_script(_MAKE_ROOM)
+        self._full: set[str] = set()  # queues that refused the last push
+
+    def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
+        key, deadline = self._prefix + queue, time.monotonic() + timeout
+        with self._riding_out_failure():
+            while True:
+                # Once refused, ask before sending the data again.
+                if queue not in self._full or self._client.llen(key) < limit:
+                    if self._push([key], [data, limit]):
+                        self._full.discard(queue)
+                        return True
+                    self._full.add(queue)
+                left = deadline - time.monotonic()
+                if left <= 0 or not self._client.blpop(key + ":room", _blocking(left)):
+                    break
+        return False
+
+    def pop(self, queues: Sequence[str], timeout: float) -> tuple[str, bytes] | None:
+        keys = [self._prefix + queue for queue in queues]
+        with self._riding_out_failure():
+            if timeout:
+                item = self._client.blpop(keys, _blocking(timeout))
+            else:
+                item = next(
+                    ((key.encode(), data) for key in keys if (data := self._client.lpop(key)) is not None), None
+                )
+            if item:
+                with self._riding_out_failure():
+                    self._make_room([item[0] + b":room"])
+                return item[0].decode().removeprefix(self._prefix), item[1]
+        return None
+
+    def depth(self, queue: str) -> int:
+        with self._riding_out_failure():
+            return self._client.llen(self._prefix + queue)
+        return 0
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._riding_out_failure():
+            self._client.set(self._prefix + key, data, ex=KEY_SECONDS)
+
+    def get(self, key: str, version: str | None = None) -> bytes | None:
+        if version is None or self._cache is None:
+            return self._fetch(key)
+        path, tag = self._cache / key, hashlib.sha256(version.encode()).digest()
+        with suppress(OSError), filelock.FileLock(f"{path}.lock", timeout=SOCKET_SECONDS, poll_interval=0.005):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                if file.read(len(tag)) == tag:
+                    return file.read()
+            data = self._fetch(key)
+            if data is not None:
+                with path.open("wb") as file:  # the tag goes in last, so that a torn file matches no version
+                    file.seek(len(tag))
+                    file.write(data)
+                    file.seek(0)
+                    file.write(tag)
+            return data
+        return self._fetch(key)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def clear(self, linger: dict[str, int]) -> None:
+        """Remove the run's keys. Those in `linger` stay for so many seconds."""
+        with self._riding_out_failure():
+            for key in self._client.scan_iter(self._prefix + "*", count=1000):
+                self._client.expire(key, linger.get(key.decode().removeprefix(self._prefix), 0))
+
+    def runs(self) -> list[str]:
+        """The ids of all runs that this server knows."""
+        with self._riding_out_failure():
+            return [key.decode().split(":")[1] for key in self._client.scan_iter("rainbowx:*:Plan", count=1000)]
+        return []
+
+    def _fetch(self, key: str) -> bytes | None:
+        with self._riding_out_failure():
+            return self._client.get(self._prefix + key)
+        return None
+
+    @contextmanager
+    def _riding_out_failure(self) -> Iterator[None]:
+        """A server that is away may come back. One that refuses a command will go on refusing."""
+        try:
+            yield
+        except (redis.AuthenticationError, redis.ResponseError) as error:
+            raise RainbowxError(f"Redis at {without_secrets(self._url)} refuses: {error}") from None
+        except (redis.RedisError, OSError):
+            time.sleep(0.05)
+
+
+def _blocking(seconds: float) -> float:
+    """To Redis, 0 means for ever."""
+    return min(max(seconds, 0.002), SOCKET_SECONDS - 1)

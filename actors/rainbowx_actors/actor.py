@@ -50,7 +50,7 @@ class Actor(Role):
 
     def _act(self) -> None:
         if self.steps_on_draw % self.settings.actor.noise_every_steps == 0:
-            self.layers = self.network.draw(self.generator, materialise=True)
+            self.layers = self.network.draw(self.generator)
         self.steps_on_draw += 1
         frames = self.stacks[:, -1]
         outputs, greedy, best = self._evaluate(self.stacks)

@@ -27,18 +27,8 @@ class Dense(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return linear(features, self.weight, self.bias)
 
-    def factorised(self, noise_in: Tensor, noise_out: Tensor) -> Layer:
-        """For one pass: two products, and no noisy weight matrix."""
-
-        def layer(features: Tensor) -> Tensor:
-            spread = linear(features * noise_in, self.weight_sigma, self.bias_sigma)
-            return torch.addcmul(self(features), spread, noise_out)
-
-        return layer
-
-    @torch.no_grad()
-    def materialised(self, noise_in: Tensor, noise_out: Tensor) -> Layer:
-        """For many passes: the noisy weights are built once."""
-        weight = torch.outer(noise_out, noise_in)
-        torch.addcmul(self.weight, self.weight_sigma, weight, out=weight)
-        return partial(linear, weight=weight, bias=torch.addcmul(self.bias, self.bias_sigma, noise_out))
+    def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype) -> Layer:
+        """The noisy weights are built once, in `dtype`, however many passes use them."""
+        weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(noise_out, noise_in))
+        bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
+        return partial(linear, weight=weight.to(dtype), bias=bias.to(dtype))

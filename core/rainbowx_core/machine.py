@@ -58,4 +58,4 @@ def keep_freed_memory() -> None:
     if mallopt:
         trim_threshold, mmap_threshold = -1, -3
         mallopt(trim_threshold, 2**30)
-        mallopt(mmap_threshold, 2**29)
+        mallopt(mmap_threshold, 2**25)

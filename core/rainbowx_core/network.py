@@ -57,15 +57,20 @@ class Network(nn.Module):
             self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.eval()
 
-    def draw(self, generator: torch.Generator | None = None, *, materialise: bool = False) -> Sequence[Layer]:
+    def draw(self, generator: torch.Generator | None = None, bf16: bool = False) -> Sequence[Layer]:
         """The head's layers under one fresh draw of the noise."""
         if not self.agent.noisy:
             return self.layers
         sizes = [size for layer in self.layers for size in layer.sizes]
         normal = torch.randn(sum(sizes), generator=generator, device=self.support.device)
         noise = normal.abs().sqrt_().copysign_(normal).split(sizes)
-        bind = Dense.materialised if materialise else Dense.factorised
-        return [bind(layer, noise[2 * i], noise[2 * i + 1]) for i, layer in enumerate(self.layers)]
+        hidden = torch.bfloat16 if bf16 else torch.float32
+        return [
+            layer.perturbed(
+                noise[2 * i], noise[2 * i + 1], hidden if layer not in self.output_layers else torch.float32
+            )
+            for i, layer in enumerate(self.layers)
+        ]
 
     def forward(self, leaves: Sequence[Tensor], layers: Sequence[Layer] | None = None, bf16: bool = False) -> Tensor:
         """`leaves` are [batch, stack, *shape]. Without `layers` the noise is off. Outputs are always float32."""

@@ -59,12 +59,13 @@ class Update:
         online, target = self.online, self.target
         states, next_states = self.stacks
         action, reward, discount, weight = self.columns
+        noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
         with torch.no_grad():
-            values = target.from_frames(next_states, target.draw(), self.bf16)
+            values = target.from_frames(next_states, target.draw(bf16=self.bf16), self.bf16)
             double = self.settings.agent.double
-            choices = online.from_frames(next_states, online.draw(), self.bf16) if double else values
+            choices = online.from_frames(next_states, noisy, self.bf16) if double else values
             bootstrap = select(values, online.greedy(choices, self.spec.legal(next_states[:, -1])))
-        taken = select(online.from_frames(states, online.draw(), self.bf16), action.long())
+        taken = select(online.from_frames(states, noisy, self.bf16), action.long())
         losses, priorities = loss_and_priority(taken, bootstrap, reward, discount, online.support)
         loss = (losses * weight).mean()
         loss.backward()

@@ -46,6 +46,7 @@ class Actor(Role):
         return True
 
     def close(self) -> None:
+        self.finished = True
         self.envs.close()
 
     def _act(self) -> None:

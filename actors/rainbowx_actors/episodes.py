@@ -1,6 +1,5 @@
 """Plays whole episodes with the noise off."""
 
-import math
 import statistics
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -22,13 +21,6 @@ class Episodes:
     @property
     def mean(self) -> float:
         return statistics.fmean(self.returns)
-
-    def margin(self, quantile: float) -> float:
-        """How far the true mean may be from `mean`, by Student's t. Needs two episodes."""
-        from scipy.special import stdtrit
-
-        count = len(self.returns)
-        return float(stdtrit(count - 1, quantile)) * statistics.stdev(self.returns) / math.sqrt(count)
 
 
 def play(

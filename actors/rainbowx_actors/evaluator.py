@@ -10,6 +10,7 @@ from rainbowx_actors.film import Film, record_clip
 from rainbowx_actors.source import Source
 from rainbowx_actors.vector import make_vector
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.intervals import margin
 from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weights
 from rainbowx_core.network import Network
 from rainbowx_core.role import Role
@@ -61,7 +62,7 @@ class Evaluator(Role):
         if goal is not None and episodes.mean >= goal:
             # Some evaluation is bound to be lucky, so fresh episodes must show the goal with 95% confidence.
             episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
-            confirmed = episodes.mean - episodes.margin(0.95) >= goal
+            confirmed = episodes.mean - margin(episodes.returns, 0.95) >= goal
         while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
             yield True
         if self._clip_is_due():

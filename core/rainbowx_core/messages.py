@@ -155,6 +155,7 @@ class Plan(Message, frozen=True):
     settings: dict[str, Any]
     spec: Spec
     launch: int = 0
+    folder: str = ""  # on the coordinator's host
     env_steps: int = 0
     phase: Phase = "running"
     beat: float = 0  # changes for as long as the coordinator lives

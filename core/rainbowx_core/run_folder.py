@@ -4,7 +4,7 @@ import json
 import math
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -128,12 +128,6 @@ class RunFolder:
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RainbowxError(f"{self.path} is damaged: {error}") from error
 
-    def read_state(self) -> dict[str, Any]:
-        """The dashboard's latest view of the run, if there is one."""
-        with suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode(self.state.read_bytes(), type=dict)
-        return {}
-
     def write_checkpoint(self, data: bytes) -> None:
         """The one before is kept too, unless it is damaged and would displace a whole one."""
         try:
@@ -168,3 +162,14 @@ class RunFolder:
                 file.write(b"\n" * torn + msgspec.json.encode(record) + b"\n")
         except OSError as error:
             raise RainbowxError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
+    """Each path is a run folder, or holds some. A run that is named twice counts once."""
+    found: dict[Path, RunFolder] = {}
+    for path in paths:
+        inside = [file.parent for file in sorted(path.glob("*/run.json"))]
+        for folder in map(RunFolder, [path] if RunFolder(path).manifest.exists() else inside or [path]):
+            folder.read_start()
+            found.setdefault(folder.path.resolve(), folder)
+    return list(found.values())

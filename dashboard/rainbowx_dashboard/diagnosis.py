@@ -49,8 +49,8 @@ def diagnose(
         )
     if part == "replay":
         return part, (
-            f"The replay service is the bottleneck, working {busy[part]:.0%} of the time: give it a core and a fast disk "
-            "of its own, or raise actor.block_steps and learner.batches_per_request."
+            f"The replay service is the bottleneck, working {busy[part]:.0%} of the time: give it its own core "
+            "and a fast disk, or raise actor.block_steps and learner.batches_per_request."
         )
     relief = "raise learner.batch_size" if "gpu_busy" in row else "use a GPU with --device cuda"
     return part, (

@@ -35,6 +35,12 @@ class History(Message, frozen=True):
     columns: dict[str, list[float | None]]
 
 
+def read_state(folder: RunFolder) -> State | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(folder.state.read_bytes(), type=State)
+    return None
+
+
 def read_history(folder: RunFolder) -> dict[str, list[float | None]]:
     """An even sample of the run's metrics, by name."""
     rows = read_records(folder.metrics, most=HISTORY_POINTS)
@@ -61,9 +67,7 @@ class FolderFeed:
         self.channel = channel
 
     def state(self) -> State | None:
-        with suppress(msgspec.ValidationError):
-            return msgspec.convert(self.folder.read_state(), State)
-        return None
+        return read_state(self.folder)
 
     def silence(self, state: State) -> float:
         return time.time() - state.time
@@ -91,6 +95,9 @@ class ChannelFeed:
         before, state = self._seen.get(State), self._latest(State)
         if state and state != before:  # by this host's clock, once the run has been seen to move
             self._heard_at = time.time() if before else min(time.time(), state.time)
+            if state.phase != "running":
+                self._latest(History)
+                self._latest(Clip)
         return state
 
     def silence(self, state: State) -> float:

@@ -29,7 +29,7 @@ class EventFile:
         row, self._unwritten = self._unwritten, None
         if row is None:
             return
-        event = Event(wall_time=time.time(), step=row["env_steps"])  # type: ignore[call-arg]
+        event = Event(wall_time=time.time(), step=row["env_steps"])
         for name in METRICS.keys() & row:
             event.summary.value.add(tag=name, simple_value=row[name])
         try:

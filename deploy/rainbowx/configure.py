@@ -191,6 +191,6 @@ def require_fit(settings: Settings, probe: "Probe", device: str) -> None:
     block_bytes = sizing.block_frames(settings) * probe.spec.frame_bytes
     if block_bytes > sizing.MAX_BLOCK_BYTES:
         raise RainbowxError(
-            f"One block's frames take {block_bytes / 1e6:,.0f} MB, and the limit is {sizing.MAX_BLOCK_BYTES / 1e6:.0f} MB. "
-            "Lower actor.envs or actor.block_steps."
+            f"One block's frames take {block_bytes / 1e6:,.0f} MB, "
+            f"and the limit is {sizing.MAX_BLOCK_BYTES / 1e6:.0f} MB. Lower actor.envs or actor.block_steps."
         )

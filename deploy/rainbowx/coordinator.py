@@ -15,11 +15,15 @@ from rainbowx_core.messages import Checkpoint, Clip, Evaluation, Event, Message,
 from rainbowx_core.run_folder import read_records, write_atomically
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.diagnosis import diagnose
-from rainbowx_dashboard.feeds import History, State, read_history
+from rainbowx_dashboard.feeds import History, State, read_history, read_state
 from rainbowx_dashboard.status import StatusLine
 
 TRANSPORT_PATIENCE_SECONDS = 300
-QUEUES = {"block_queue": messages.Block, "request_queue": messages.Request, "reply_queue": messages.Reply}
+QUEUES: dict[str, type[Message]] = {
+    "block_queue": messages.Block,
+    "request_queue": messages.Request,
+    "reply_queue": messages.Reply,
+}
 
 
 class Coordinator:
@@ -36,9 +40,10 @@ class Coordinator:
         launch = self.before.get("launch", -1) + 1
         self.tally = Tally(run.settings, run.probe.atari, self.before)
         self.records = Records(run.folder, run.protocol)
-        self.plan = Plan(run.name, run.settings.model_dump(mode="json"), run.probe.spec, launch)
+        self.plan = Plan(run.name, run.settings.model_dump(mode="json"), run.probe.spec, launch, str(run.folder.path))
         self.stop_reason: str | None = None
-        self.clip: dict[str, float] | None = run.folder.read_state().get("clip")
+        state = read_state(run.folder)
+        self.clip = state.clip if state else None
         self.row: dict[str, Any] = {}
         self._write_at = self._history_at = 0.0
         self._transport_seen_at = time.monotonic()
@@ -106,7 +111,7 @@ class Coordinator:
         values = self.tally.values
         match message:
             case Report():
-                values["dropped_messages"] += message.identity.launch != self.plan.launch or not self.tally.add(message)
+                self.tally.add(message, self.plan.launch)
             case Evaluation(weights=weights) if weights.stamp.version == self._last_evaluation:
                 values["dropped_messages"] += 1
             case Evaluation():
@@ -163,7 +168,7 @@ class Coordinator:
         if row["dropped_messages"] > self._dropped_told:
             count, self._dropped_told = row["dropped_messages"] - self._dropped_told, row["dropped_messages"]
             self.tell(Event("info", f"Dropped {count} repeated, malformed or foreign message{'s' * (count > 1)}."))
-        table = tally.table()
+        table = tally.table(with_departed=self.plan.phase != "running")
         bottleneck, advice = diagnose(row, table, run.settings, transport_away=self._transport_away)
         self.row = {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
         self.row |= {
@@ -179,7 +184,7 @@ class Coordinator:
         state = State(*about, time.time(), advice, self.row, table, events, self.clip)
         self.records.state(msgspec.json.encode(state))
         if self.shared:
-            self.channel.publish(state)
             if time.monotonic() >= self._history_at:
                 self._history_at = time.monotonic() + min(30, 1 + self.wall_seconds / 100)
                 self.channel.publish(History(read_history(run.folder)))
+            self.channel.publish(state)

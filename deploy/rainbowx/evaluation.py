@@ -14,6 +14,7 @@ from rainbowx_actors.film import Film
 from rainbowx_actors.source import AtariGame, find_source, protocol
 from rainbowx_actors.vector import make_vector
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.intervals import margin
 from rainbowx_dashboard.published import human_normalised
 
 
@@ -37,10 +38,10 @@ def evaluate(
         _write_video(Film(source, network, settings), Path(video), seed)
     with closing(make_vector(source, min(count, settings.actor.envs * 2, 16), network.spec)) as envs:
         played = _finish(play(network, envs, settings, count, np.random.default_rng(seed)))
-    margin = played.margin(0.975) if count > 1 else None
+    spread = margin(played.returns, 0.975) if count > 1 else None
     return {
         "mean_return": played.mean,
-        "confidence_interval": None if margin is None else [played.mean - margin, played.mean + margin],
+        "confidence_interval": None if spread is None else [played.mean - spread, played.mean + spread],
         "human_normalised": human_normalised(source.rom, played.mean) if isinstance(source, AtariGame) else None,
         "episodes": count,
         "cut_short": played.cut_short,

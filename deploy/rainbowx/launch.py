@@ -44,6 +44,8 @@ class Launch:
     dashboard: bool = True
     quiet: bool = False
     roles: tuple[str, ...] = ROLES  # those to start here; the others join through Redis
+    final_evaluation: bool = True
+    on_tick: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
         if self.serial and (self.redis or self.ray):
@@ -97,7 +99,9 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
         interrupts = stack.enter_context(Interrupts().caught())
         open_folder()
         stack.callback(run.lock.release)
-        channel = Channel(stack.enter_context(_transport(run, launch.serial, redis, scratch)), run.manifest.id)
+        channel = Channel(
+            stack.enter_context(open_transport(run.manifest.id, launch.serial, redis, scratch)), run.manifest.id
+        )
         feeds.append(FolderFeed(run.folder, channel))
         status = stack.enter_context(closing(StatusLine(launch.quiet)))
         coordinator = Coordinator(run, channel, status, shared=bool(redis), keeps_checkpoints=bool(cluster))
@@ -119,12 +123,17 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
         else:
             team = Supervisor(start, coordinator.tell, run.settings.actor.stall_seconds)
         stack.callback(team.kill)
-        tend = (lambda: cluster.tend(coordinator.tell)) if cluster else (lambda: None)
+
+        def tend() -> int:
+            """Upkeep. Returns how many actors to have."""
+            launch.on_tick()
+            return cluster.tend(coordinator.tell) if cluster else run.settings.actor.count * ("actor" in launch.roles)
+
         return _conduct(coordinator, team, launch, interrupts, tend)
 
 
 def _conduct(
-    coordinator: Coordinator, team: Team, launch: Launch, interrupts: Interrupts, tend: Callable[[], None]
+    coordinator: Coordinator, team: Team, launch: Launch, interrupts: Interrupts, tend: Callable[[], int]
 ) -> dict[str, Any]:
     errors: list[str] = []
     wait = 0 if launch.serial else 0.05
@@ -151,9 +160,14 @@ def _conduct(
             coordinator.tick(wait)
 
     with noting_failure():
-        counts = {role: coordinator.run.settings.actor.count if role == "actor" else 1 for role in launch.roles}
-        team.add(Identity(role, index, coordinator.plan.launch) for role in counts for index in range(counts[role]))
-        wait_for(lambda: bool(coordinator.stop_reason or interrupts.count), float("inf"), keep_alive=True)
+        number, actors = coordinator.plan.launch, 0
+        team.add(Identity(role, 0, number) for role in launch.roles if role != "actor")
+        while not (coordinator.stop_reason or interrupts.count):
+            wanted = tend()
+            team.add(Identity("actor", index, number) for index in range(actors, wanted))
+            actors = max(actors, wanted)
+            team.advance()
+            coordinator.tick(wait)
     coordinator.end("interrupted")
 
     coordinator.enter("finishing")
@@ -163,7 +177,7 @@ def _conduct(
         tally = coordinator.tally
         if "replay" not in launch.roles:  # it stops by itself, and its last report has the totals
             wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
-        if coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
+        if launch.final_evaluation and coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
             patience = FINAL_EVALUATION_SECONDS if "evaluator" in launch.roles or tally.alive("evaluator") else 0
             wait_for(lambda: tally.has_finished("evaluator") or interrupts.count > 0, patience, keep_alive=True)
     with noting_failure():
@@ -194,7 +208,7 @@ def _greet(run: Run, coordinator: Coordinator, address: str | None) -> None:
 
 
 @contextmanager
-def _transport(run: Run, serial: bool, redis: str | None, scratch: Path) -> Iterator[Transport]:
+def open_transport(run: str, serial: bool, redis: str | None, scratch: Path) -> Iterator[Transport]:
     if serial:
         yield MemoryTransport()
     elif redis is None:
@@ -204,7 +218,7 @@ def _transport(run: Run, serial: bool, redis: str | None, scratch: Path) -> Iter
         from rainbowx.discovery import LINGER
         from rainbowx.transports.redis import RedisTransport
 
-        with closing(RedisTransport(redis, run.manifest.id)) as transport:
+        with closing(RedisTransport(redis, run)) as transport:
             transport.clear({})  # what a killed launch of this run left
             try:
                 yield transport

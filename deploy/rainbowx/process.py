@@ -27,6 +27,7 @@ class Ticket(msgspec.Struct, frozen=True):
     folder: str | None = None  # where the worker can reach the run folder
     import_folders: tuple[str, ...] = ()
     factory: bytes | None = None  # the user's function that makes the environment
+    cache: str | None = None  # where a host's workers share weights, if not in their scratch folder
 
 
 class Exit(msgspec.Struct, frozen=True):

@@ -50,20 +50,22 @@ class Run:
         return time.monotonic() - self.started
 
     def create_folder(self, out: str | os.PathLike[str] | None) -> None:
+        # A Ray job starts in a copy of its working folder, which Ray deletes afterwards.
+        base = Path.home() / "rainbowx" if "working_dir_files" in Path.cwd().parts else Path.cwd()
         if out is not None:
-            self.folder = RunFolder(Path(out).expanduser().absolute())
+            self.folder = RunFolder(base / Path(out).expanduser())
             if not self.folder.claim():
                 raise RainbowxError(f"{out} is not empty. Choose another folder, or continue it: rainbowx resume {out}")
         else:
             stem = re.sub(r"\W+", "-", re.sub(r"^.*:|^ALE/|-v\d+$", "", self.settings.env.id)).strip("-").lower()
-            names = (Path("runs", stem + (f"-{number}" if number > 1 else "")).absolute() for number in count(1))
+            names = (base / "runs" / (stem + (f"-{number}" if number > 1 else "")) for number in count(1))
             self.folder = next(folder for folder in map(RunFolder, names) if folder.claim())
         self.lock = _lock(self.folder)
-        self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, _user_folders())
+        self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, user_folders())
         self.folder.write_start(self.settings, self.manifest)
 
 
-def _user_folders() -> list[str]:
+def user_folders() -> list[str]:
     """Where the user's own modules may be: here, and beside the script that is running."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     return list(dict.fromkeys([os.getcwd(), *([str(Path(script).absolute().parent)] if script else [])]))
@@ -128,7 +130,7 @@ def reopen_run(
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
         configure.require_fit(settings, probe, machine.resolve_device(settings.learner.device) if local else "cuda")
         folder.read_checkpoint(warn=lambda text: None)
-        run = _ready(settings, probe, source, factory, started, layer | typed)
+        run = _ready(settings, probe, source, factory, started, typed)
     except BaseException:
         lock.release()
         raise

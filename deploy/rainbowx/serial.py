@@ -20,13 +20,15 @@ class SerialTeam:
     def add(self, identities: Iterable[Identity]) -> None:
         for identity in identities:
             self.roles.append(self.make(identity))
+        self.roles.sort(key=lambda role: list(_TURN_STEPS).index(role.identity.role))
 
     def advance(self) -> None:
         for role in self.roles:
             name = role.identity.role
-            if name == "evaluator" or not self._evaluating:
-                busy = all(role.turn(0) for _ in range(_TURN_STEPS[name]))
-                self._evaluating = name == "evaluator" and busy
+            if name == "evaluator":
+                self._evaluating = all(role.turn(0) for _ in range(_TURN_STEPS[name]))
+            elif not self._evaluating:
+                all(role.turn(0) for _ in range(_TURN_STEPS[name]))
 
     def stop(self, roles: Iterable[str], meanwhile: Callable[[], object]) -> None:
         for role in [role for role in self.roles if role.identity.role in roles]:

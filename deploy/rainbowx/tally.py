@@ -31,10 +31,14 @@ class _Member:
         return time.monotonic() - self.heard_at
 
     @property
+    def departed(self) -> bool:
+        return self.latest.identity.role == "actor" and self.latest.finished
+
+    @property
     def alive(self) -> bool:
         """A role whose steps are slow is given longer."""
         usual = self.latest.clock - self.reports[-2].clock if len(self.reports) > 1 else 0
-        return self.silence < max(SILENT_SECONDS, min(3 * usual, 60))
+        return not self.departed and self.silence < max(SILENT_SECONDS, min(3 * usual, 60))
 
     def rate(self, counter: str) -> float:
         """By the role's own clock, so that late delivery does not show as a burst."""
@@ -54,8 +58,7 @@ class Tally:
         self.returns: deque[float] = deque(maxlen=100)
         self.restored_transitions: int | None = None
 
-    def add(self, report: Report) -> bool:
-        """False for a report that is repeated or out of date."""
+    def add(self, report: Report, launch: int) -> None:
         name, dropped = report.identity.name, 0.0
         member = self.members.get(name)
         if member and (member.latest.identity, member.latest.host, member.latest.pid) == (
@@ -64,7 +67,8 @@ class Tally:
             report.pid,
         ):
             if report.clock <= member.latest.clock:
-                return False
+                self.values["dropped_messages"] += 1
+                return
             dropped = member.latest.counters.get("dropped_messages", 0)
             member.reports.append(report)
             member.heard_at = time.monotonic()
@@ -72,6 +76,8 @@ class Tally:
                 member.reports.popleft()
         else:
             self.members[name] = _Member(report)
+            if report.identity.launch < launch:  # it outlived a coordinator, which counted these
+                dropped = report.counters.get("dropped_messages", 0)
         self.values["dropped_messages"] += int(report.counters.get("dropped_messages", 0) - dropped)
         self.values["episodes"] += len(report.returns)
         self.returns += report.returns
@@ -79,7 +85,6 @@ class Tally:
             self.values |= {key: value for key, value in report.gauges.items() if key in METRICS}
         if name == "replay" and self.restored_transitions is None:
             self.restored_transitions = int(report.gauges.get("restored_transitions", 0))
-        return True
 
     def has_finished(self, name: str) -> bool:
         return name in self.members and self.members[name].latest.finished
@@ -134,8 +139,8 @@ class Tally:
             row |= {"frames": 4 * row["env_steps"], "frames_per_second": 4 * row["env_steps_per_second"]}
         return row | self._progress(row["env_steps"], inserts, launch_seconds)
 
-    def table(self) -> list[dict[str, Any]]:
-        """A line for each role, by host."""
+    def table(self, with_departed: bool) -> list[dict[str, Any]]:
+        """A line for each role, by host. An actor that was told to stop has departed."""
         self.members = {name: member for name, member in self.members.items() if member.silence < FORGET_SECONDS}
         members = sorted(self.members.values(), key=lambda member: (member.latest.host, member.latest.identity.index))
         return [
@@ -154,6 +159,7 @@ class Tally:
                 ),
             }
             for member in members
+            if with_departed or not member.departed
         ]
 
     def _progress(self, steps: float, rate: float, seconds: float) -> dict[str, float]:

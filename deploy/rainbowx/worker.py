@@ -28,7 +28,7 @@ def _connect(ticket: Ticket, scratch: Path) -> Transport:
         return EmbeddedClient(scratch / "socket")
     from rainbowx.transports.redis import RedisTransport
 
-    return RedisTransport(ticket.redis, ticket.run, cache=scratch)
+    return RedisTransport(ticket.redis, ticket.run, cache=Path(ticket.cache or scratch))
 
 
 def _work(ticket: Ticket, scratch: Path, stopping: threading.Event) -> None:

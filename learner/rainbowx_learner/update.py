@@ -99,7 +99,7 @@ class Update:
 
         The functional Adam spares the second that `torch.optim.Adam` spends importing the compiler.
         """
-        parameters = list(self.parameters.values())
+        parameters: list[Tensor] = list(self.parameters.values())
         gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in parameters]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         adam(

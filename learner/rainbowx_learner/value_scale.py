@@ -4,14 +4,14 @@ A transition's fixed point is reward / (1 - discount). Its target, reward + disc
 and z. So a support that holds every fixed point holds every target.
 """
 
+import os
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
-
-import os
 
 HEADROOM = 1.25  # so that refits are rare
 KNEE = float(os.environ.get("KNEE", 0.25))

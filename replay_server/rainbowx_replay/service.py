@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from rainbowx_core.messages import TRANSITION, Block, Frames, Reply, Request
+from rainbowx_core.messages import TRANSITION, Block, Frames, Message, Reply, Request
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_core.sizing import block_frames
@@ -44,7 +44,8 @@ class ReplayService(Role):
         limiter, steps = self.limiter, self.settings.run.steps
         at_limit = steps is not None and self.env_steps >= steps
         takes_blocks = limiter.can_insert and not at_limit
-        message = self.channel.receive([Request, Block] if takes_blocks else [Request], timeout)
+        kinds: list[type[Message]] = [Request, Block] if takes_blocks else [Request]
+        message = self.channel.receive(kinds, timeout)
         try:
             if isinstance(message, Block):
                 self._insert(message)

@@ -1,6 +1,7 @@
 """The transport over Redis or Valkey. Every key of a run starts with `rainbowx:<run id>:`."""
 
 import hashlib
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -31,6 +32,10 @@ redis.call('EXPIRE', KEYS[1], 60)
 """
 
 
+class Unreachable(RainbowxError):
+    """No server answers, as opposed to one that refuses."""
+
+
 def without_secrets(url: str) -> str:
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
@@ -50,8 +55,10 @@ def require_reachable(url: str) -> None:
     try:
         with connect(url) as client:
             client.ping()
-    except (redis.RedisError, OSError, TypeError) as error:
-        raise RainbowxError(f"Cannot reach Redis at {without_secrets(url)}: {error}") from None
+    except (redis.AuthenticationError, redis.ResponseError, TypeError) as error:
+        raise RainbowxError(f"Redis at {without_secrets(url)} refuses: {error}") from None
+    except (redis.RedisError, OSError) as error:
+        raise Unreachable(f"Cannot reach Redis at {without_secrets(url)}: {error}") from None
 
 
 class RedisTransport:
@@ -104,7 +111,7 @@ class RedisTransport:
             self._client.set(self._prefix + key, data, ex=KEY_SECONDS)
 
     def get(self, key: str, version: str | None = None) -> bytes | None:
-        if version is None or self._cache is None:
+        if version is None or self._cache is None or not _is_own_folder(self._cache):
             return self._fetch(key)
         path, tag = self._cache / key, hashlib.sha256(version.encode()).digest()
         with suppress(OSError), filelock.FileLock(f"{path}.lock", timeout=SOCKET_SECONDS, poll_interval=0.005):
@@ -150,6 +157,13 @@ class RedisTransport:
             raise RainbowxError(f"Redis at {without_secrets(self._url)} refuses: {error}") from None
         except (redis.RedisError, OSError):
             time.sleep(0.05)
+
+
+def _is_own_folder(path: Path) -> bool:
+    with suppress(OSError):
+        path.mkdir(mode=0o700, exist_ok=True)
+        return path.lstat().st_uid == os.getuid()
+    return False
 
 
 def _blocking(seconds: float) -> float:

@@ -1,0 +1,17 @@
+FROM python:3.12-slim AS base
+
+# torch is by far the largest download, so it gets a layer that outlives changes to the code.
+ARG TORCH=torch
+RUN pip install --no-cache-dir "$TORCH"
+COPY . /src
+RUN pip install --no-cache-dir "/src[all]"
+RUN useradd --create-home --uid 1000 rainbowx && install -d -o rainbowx /runs
+
+# For KubeRay: the launcher starts Redis itself, and KubeRay's probes use wget.
+FROM base AS ray
+RUN apt-get update && apt-get install -y --no-install-recommends redis-server wget && rm -rf /var/lib/apt/lists/*
+USER rainbowx
+
+FROM base
+USER rainbowx
+CMD ["rainbowx", "--help"]

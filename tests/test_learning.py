@@ -1,0 +1,66 @@
+"""Whole serial runs on tasks whose Q-values are known."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import rainbowx
+import toys
+from rainbowx_core.presets import AGENTS
+from rigs import quick_train
+
+SETTLING = {"agent.gamma": 0.9, "learner.learning_rate": 3e-3, "learner.learning_rate_steps": 2500}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_each_agent_learns_the_true_q_values(agent):
+    faster = {"learner.learning_rate": 0.1} if agent == "linear" else {}
+    policy = quick_train(toys.Chain, "run", 3000, SETTLING | faster, agent=agent).policy()
+    np.testing.assert_allclose([policy.q_values(0), policy.q_values(1)], [[0.2, 0.9], [1, 1]], atol=0.08)
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "dqn"])
+@pytest.mark.parametrize("payouts", [(50, 100), (0.001, 0.003), (-5000, 3000)])
+def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
+    policy = quick_train(partial(toys.Bandit, payouts), "run", 2000, SETTLING, agent=agent).policy()
+    np.testing.assert_allclose(policy.q_values(np.zeros(1)), payouts, atol=0.05 * max(map(abs, payouts)))
+
+
+@pytest.mark.parametrize(("agent", "reward"), [("rainbow", 1), ("dqn", 1), ("rainbow", 500), ("c51", 0.001)])
+def test_a_time_limit_is_not_death(agent, reward):
+    policy = quick_train(partial(toys.time_limited, reward), "run", 3000, SETTLING, agent=agent).policy()
+    assert policy.q_values(np.zeros(1)).max() == pytest.approx(10 * reward, rel=0.06)
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "dqn"])
+def test_the_target_and_the_policy_honour_the_mask(agent):
+    result = quick_train(toys.Masked, "run", 3000, SETTLING | {"agent.n_step": 1}, agent=agent)
+    policy = result.policy()
+    # After action 0 the prize is illegal, so it is worth 0.9 × 1 and not 0.9 × 10.
+    np.testing.assert_allclose(policy.q_values(0)[:2], [0.9, 9], atol=0.8)
+    assert (policy.act(1, [1, 1, 1]), policy.act(1, [1, 1, 0])) == (2, 1)
+    assert rainbowx.evaluate(result)["mean_return"] == 10
+    with pytest.raises(rainbowx.RainbowxError, match="action_mask"):
+        policy.act(1)
+
+
+def weights_after(out, settings=None, seed=0):
+    env = partial(toys.Counting, (3, 9), {})
+    result = quick_train(env, out, 1200, {"replay.samples_per_insert": 2} | (settings or {}), seed=seed, actors=2)
+    return (result.path / "checkpoint.safetensors").read_bytes()
+
+
+def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
+    same = weights_after("first")
+    assert weights_after("second") == same
+    changes = {
+        **{f"agent.{switch}": False for switch in ("double", "prioritized", "dueling", "distributional", "noisy")},
+        "agent.n_step": 1, "agent.linear": True, "agent.layer_norm": False, "agent.epsilon": "ladder",
+        "agent.support": [-5, 5], "agent.sigma0": 0.1, "agent.gamma": 0.5, "actor.noise_every_steps": 5,
+        "env.clip_rewards": True, "env.normalize": False, "replay.alpha": 0.9, "replay.beta": 0.1,
+        "replay.beta_steps": 400, "learner.learning_rate_steps": 400, "learner.max_gradient_norm": 0.01,
+        "learner.precision": "bfloat16", "learner.target_every_updates": 3, "learner.adam_epsilon": 0.1,
+    }
+    assert [key for key, value in changes.items() if weights_after(key, {key: value}) == same] == []
+    assert weights_after("other seed", seed=1) != same

@@ -1,0 +1,189 @@
+"""The update of every combination of switches, against a naive one written from the papers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import toys
+from rainbowx_core.dense import Dense
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.losses import categorical_loss, project, scalar_loss
+from rainbowx_core.messages import TRANSITION
+from rainbowx_learner import checkpoint
+from rainbowx_learner.update import Update
+from rainbowx_learner.value_scale import ValueScale
+from rigs import Roles
+
+CPU = torch.device("cpu")
+
+
+def naive_projection(values, probabilities, support):
+    result = [0.0] * len(support)
+    for value, probability in zip(values, probabilities, strict=True):
+        value = min(max(value, support[0]), support[-1])
+        low = max(i for i in range(len(support) - 1) if support[i] <= value)
+        share = (value - support[low]) / (support[low + 1] - support[low])
+        result[low] += probability * (1 - share)
+        result[low + 1] += probability * share
+    return result
+
+
+@pytest.mark.parametrize("atoms", [2, 3, 51])
+def test_projection_keeps_mass_and_mean_even_on_exact_atoms(atoms):
+    support = torch.rand(atoms).add(0.1).cumsum(0) - 1
+    values = torch.rand(30, atoms) * (support[-1] - support[0]) + support[0]
+    values[0], values[1], values[2] = support, support[0], support[-1]
+    probabilities = torch.rand(30, atoms).softmax(1)
+    result = project(values, probabilities, support)
+    naive = [
+        naive_projection(*row, support.tolist()) for row in zip(values.tolist(), probabilities.tolist(), strict=True)
+    ]
+    np.testing.assert_allclose(result, naive, atol=1e-5)
+    np.testing.assert_allclose(result.sum(1), 1, atol=1e-5)
+    np.testing.assert_allclose(result @ support, (values * probabilities).sum(1), atol=1e-4)
+
+
+def test_losses_by_hand():
+    t = torch.tensor
+    # Atoms 0, 1, 2. A sure next return of 2 becomes 0.25 + 0.5 × 2 = 1.25, so the target is (0, 3/4, 1/4).
+    loss, priority = categorical_loss(
+        t([[0.25, 0.5, 0.25]]).log(), t([[-99.0, -99, 0]]), t([0.25]), t([0.5]), t([0.0, 1, 2])
+    )
+    assert loss.item() == pytest.approx(0.75 * np.log(2) + 0.25 * np.log(4))
+    assert priority.item() == pytest.approx(0.75 * np.log(0.75 / 0.5), abs=1e-6)
+    # In units of 2, the targets are 1/2 + 0.5 × 2 = 1.5 and 8/2 = 4: errors of 0.5 and 3.
+    loss, priority = scalar_loss(t([[1.0], [1]]), t([[2.0], [9]]), t([1.0, 8]), t([0.5, 0]), t([2.0]))
+    assert (loss.tolist(), priority.tolist()) == ([0.5**2 / 2, 3 - 0.5], [0.5, 3])
+
+
+def test_a_noisy_layer_follows_the_paper():
+    layer, features, noise_in, noise_out = Dense(4, 3, sigma0=0.5), torch.randn(4), torch.randn(4), torch.randn(3)
+    assert (layer.weight_sigma == 0.25).all()  # sigma0 / sqrt(inputs)
+    naive = [
+        sum((layer.weight[o, i] + 0.25 * noise_out[o] * noise_in[i]) * features[i] for i in range(4))
+        + layer.bias[o]
+        + 0.25 * noise_out[o]
+        for o in range(3)
+    ]
+    torch.testing.assert_close(layer.perturbed(noise_in, noise_out, torch.float32)(features), torch.stack(naive))
+
+
+def filled_update(settings, device=CPU):
+    """An update on the Masked environment's spaces, with a random batch and two different networks."""
+    roles = Roles(toys.Masked, {"learner.batch_size": 12, "learner.precision": "float32"} | settings)
+    update = Update(roles.settings, roles.spec, device)
+    with torch.no_grad():
+        for parameter in [*update.online.parameters(), *update.target.parameters()]:
+            parameter.add_(0.3 * torch.randn_like(parameter))
+    update.stacks[..., 0] = torch.randint(2, (2, 12, 1))
+    update.stacks[..., 8:11] = torch.rand(2, 12, 1, 3).argsort(-1) > 0  # two of the three actions are legal
+    update.columns.copy_(
+        torch.stack([torch.randint(3, (12,)), torch.randn(12), torch.arange(12) % 3 * 0.45, torch.rand(12)])
+    )
+    return update
+
+
+def naive_outputs(network, layers, frame):
+    """[actions, atoms] for one frame of the Masked environment."""
+    agent, x = network.agent, torch.eye(2)[int(frame[0, 0])]
+    for_advantages = for_value = x
+    if not agent.linear:
+        x = (network.torso.dense.weight @ x + network.torso.dense.bias).relu()
+        x = layers[0]((x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt()).relu()
+        for_advantages, for_value, layers = x[: agent.hidden], x[agent.hidden :], layers[1:]
+    outputs = layers[0](for_advantages).view(3, -1)
+    return outputs - outputs.mean(0) + layers[1](for_value) if agent.dueling else outputs
+
+
+@pytest.mark.parametrize(
+    "switches", itertools.product([False, True], repeat=5), ids=lambda s: "".join("01"[x] for x in s)
+)
+def test_the_update_equals_a_naive_one(switches):
+    names = ("agent.double", "agent.dueling", "agent.distributional", "agent.noisy", "agent.linear")
+    update = filled_update(dict(zip(names, switches, strict=True)) | {"learner.max_gradient_norm": 0.5})
+    twin = Update(update.settings, update.spec, CPU)
+    twin.load_state(update.state())
+    online, target, agent, learner = twin.online, twin.target, update.settings.agent, update.settings.learner
+    optimiser = torch.optim.Adam(online.parameters(), learner.learning_rate, eps=learner.adam_epsilon)
+
+    def mean(outputs):
+        return outputs.softmax(0) @ online.support if agent.distributional else outputs[0]
+
+    for seed in range(2):
+        torch.manual_seed(seed)
+        update()
+        torch.manual_seed(seed)
+        online_layers, target_layers, losses = online.draw(), target.draw(), []
+        for state, after, (action, reward, discount, weight) in zip(
+            *update.stacks, update.columns.T.tolist(), strict=True
+        ):
+            values = naive_outputs(target, target_layers, after)
+            choices = naive_outputs(online, online_layers, after) if agent.double else values
+            best = max((a for a in range(3) if after[0, 8 + a]), key=lambda a, choices=choices: mean(choices[a]))
+            taken = naive_outputs(online, online_layers, state)[int(action)]
+            if agent.distributional:
+                support = online.support.tolist()
+                wanted = naive_projection(
+                    [reward + discount * z for z in support], values[best].softmax(0).tolist(), support
+                )
+                losses.append(-weight * torch.tensor(wanted) @ taken.log_softmax(0))
+            else:
+                error = (reward + discount * values[best, 0] - taken[0]).abs()
+                losses.append(weight * (error**2 / 2 if error < 1 else error - 0.5))
+        loss = torch.stack(losses).mean()
+        optimiser.zero_grad()
+        loss.backward()
+        assert all(parameter.grad.any() for parameter in online.parameters())  # both streams, and the noise
+        torch.nn.utils.clip_grad_norm_(online.parameters(), 0.5)
+        optimiser.step()
+        assert update.loss.item() == pytest.approx(loss.item(), rel=1e-4)
+        torch.testing.assert_close(update.online.state_dict(), online.state_dict(), atol=3e-5, rtol=0)
+
+
+def test_the_fused_step_moves_channels_last_weights_as_plain_adam_does():
+    roles = Roles(lambda: toys.Signal("codes"), {"agent.noisy": False, "learner.max_gradient_norm": 1e9})
+    update = Update(roles.settings, roles.spec, CPU)
+    update.stacks.random_(256)
+    update.columns[1:].uniform_()
+    weight, gradients = update.online.torso.images[0][0].weight, []
+    before = weight.detach().clone()
+    weight.register_hook(lambda gradient: gradients.append(gradient.clone()))
+    update()
+    learner = roles.settings.learner
+    step = learner.learning_rate * gradients[0] / (gradients[0].abs() + learner.adam_epsilon)
+    torch.testing.assert_close(weight.detach(), before - step, atol=1e-6, rtol=0)
+
+
+def test_what_is_not_finite_is_never_learnt_published_or_saved():
+    update = filled_update({})
+    before = update.online.pack()
+    update.columns[3, 0] = torch.nan
+    update()
+    assert update.online.pack() == before
+    update.online.layers[0].bias.data[0] = torch.inf
+    for keep in (update.online.pack, lambda: checkpoint.dump(update, 1, 1)):
+        with pytest.raises(RainbowxError, match="not finite"):
+            keep()
+
+
+@pytest.mark.parametrize("distributional", [True, False])
+def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(distributional):
+    roles = Roles(toys.Masked, {"agent.distributional": distributional})
+    update, rng = Update(roles.settings, roles.spec, CPU), np.random.default_rng(0)
+    network, scale = update.online, ValueScale(roles.settings, update.online, update.target)
+    for size in (0, 1e-3, 1e-3, 2e-3, 5, 4000):
+        transitions = np.zeros(200, TRANSITION)
+        transitions["reward"], transitions["discount"] = size * rng.normal(size=200), rng.choice([0, 0.9, 0.99], 200)
+        fitted, span = bool(network.fitted.any()), float(network.support.abs().max())
+        before = network.q_values(network.from_frames(update.stacks[0]))
+        scale.cover(transitions)
+        if distributional:
+            targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.support.numpy()
+            assert network.support[0] <= targets.min() and targets.max() <= network.support[-1]
+        if (fitted and size < 1) or (fitted and not distributional):
+            torch.testing.assert_close(
+                network.q_values(network.from_frames(update.stacks[0])), before, atol=0.05 * span, rtol=0
+            )
+        assert (network.support == update.target.support).all()

@@ -26,6 +26,7 @@ RAINBOWX = [sys.executable, "-m", "rainbowx"]
 SMALL = {
     "replay.min_size": 200,
     "learner.batch_size": 32,
+    "learner.threads": 1,
     "replay.samples_per_insert": 8,
     "learner.target_every_updates": 8,
     "eval.min_steps": 0,

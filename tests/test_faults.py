@@ -45,7 +45,7 @@ def test_training_survives_the_loss_of_every_role_and_of_redis(training, redis):
     watch.advances()
     assert stop(watch) == 0
     assert watch.summary["restarts"] == 5 and watch.summary["env_steps"] == watch.row["replay_size"]
-    assert all(0 < connect(redis.url).ttl(key) <= 60 for key in connect(redis.url).keys())
+    assert all(0 < connect(redis.url).ttl(key) <= 60 for key in connect(redis.url).scan_iter())
 
 
 def test_a_suspended_role_holds_the_others_back_and_each_has_one_thread(training):

@@ -56,11 +56,24 @@ def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
     assert weights_after("second") == same
     changes = {
         **{f"agent.{switch}": False for switch in ("double", "prioritized", "dueling", "distributional", "noisy")},
-        "agent.n_step": 1, "agent.linear": True, "agent.layer_norm": False, "agent.epsilon": "ladder",
-        "agent.support": [-5, 5], "agent.sigma0": 0.1, "agent.gamma": 0.5, "actor.noise_every_steps": 5,
-        "env.clip_rewards": True, "env.normalize": False, "replay.alpha": 0.9, "replay.beta": 0.1,
-        "replay.beta_steps": 400, "learner.learning_rate_steps": 400, "learner.max_gradient_norm": 0.01,
-        "learner.precision": "bfloat16", "learner.target_every_updates": 3, "learner.adam_epsilon": 0.1,
+        "agent.n_step": 1,
+        "agent.linear": True,
+        "agent.layer_norm": False,
+        "agent.epsilon": "ladder",
+        "agent.support": [-5, 5],
+        "agent.sigma0": 0.1,
+        "agent.gamma": 0.5,
+        "actor.noise_every_steps": 5,
+        "env.clip_rewards": True,
+        "env.normalize": False,
+        "replay.alpha": 0.9,
+        "replay.beta": 0.1,
+        "replay.beta_steps": 400,
+        "learner.learning_rate_steps": 400,
+        "learner.max_gradient_norm": 0.01,
+        "learner.precision": "bfloat16",
+        "learner.target_every_updates": 3,
+        "learner.adam_epsilon": 0.1,
     }
     assert [key for key, value in changes.items() if weights_after(key, {key: value}) == same] == []
     assert weights_after("other seed", seed=1) != same

@@ -98,7 +98,7 @@ def naive_outputs(network, layers, frame):
 
 
 @pytest.mark.parametrize(
-    "switches", itertools.product([False, True], repeat=5), ids=lambda s: "".join("01"[x] for x in s)
+    "switches", list(itertools.product([False, True], repeat=5)), ids=lambda s: "".join("01"[x] for x in s)
 )
 def test_the_update_equals_a_naive_one(switches):
     names = ("agent.double", "agent.dueling", "agent.distributional", "agent.noisy", "agent.linear")

@@ -156,7 +156,7 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint():
     quick_train(toys.Chain, "run", 400)
     good = Path("run/checkpoint.safetensors").read_bytes()
     Path("run/checkpoint.safetensors.partial").symlink_to("/dev/full")
-    with pytest.raises(RainbowxError, match="checkpoint.safetensors: No space left on device"):
+    with pytest.raises(RainbowxError, match=r"checkpoint\.safetensors: No space left on device"):
         rainbowx.resume("run", steps=800, quiet=True)
     assert Path("run/checkpoint.safetensors").read_bytes() == good
 

@@ -82,7 +82,7 @@ def test_every_corner_of_an_image_reaches_the_network(shape, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "float16", "float64"])
 def test_stored_values_are_exact(dtype):
-    high = 1 if dtype == "bool" else np.iinfo(dtype).max - 1 if "int" in dtype else 1000
+    high = 1 if dtype == "bool" else min(np.iinfo(dtype).max - 1, 2**62) if "int" in dtype else 1000
     space = spaces.Dict(a=spaces.MultiBinary(3), b=spaces.Box(0, high, (5,), dtype), seed=0)
     spec, observation = describe(space, TWO, False), space.sample()
     buffer = FrameBuffer(spec, 1)

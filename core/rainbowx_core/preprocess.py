@@ -89,8 +89,13 @@ class Standardised(Input):
 
 
 class Image(Input):
-    """To [batch, channels, height, width], with each channel's range so far mapped onto 0..1."""
+    """To [batch, channels, height, width]: the difference from the mean image, over each channel's range so far.
 
+    Without the fixed background, the few pixels that move decide the features from the first update.
+    """
+
+    count: Tensor
+    mean: Tensor
     low: Tensor
     high: Tensor
     shift: Tensor
@@ -100,13 +105,17 @@ class Image(Input):
         super().__init__()
         self.leaf = leaf
         self.stack = stack
-        self.channels = math.prod(leaf.shape) // math.prod(leaf.sides)
-        self.shape = (stack * self.channels, *leaf.sides)
+        channels, (height, width) = math.prod(leaf.shape) // math.prod(leaf.sides), leaf.sides
+        self.shape = (stack * channels, height, width)
         self.adapts = normalize and leaf.dtype != "bool"
-        self.register_buffer("low", torch.full((self.channels,), torch.finfo(torch.float32).max))
-        self.register_buffer("high", -self.low)
-        self.register_buffer("shift", torch.zeros(self.shape[0], 1, 1))
-        self.register_buffer("scale", torch.full((self.shape[0], 1, 1), 1 / 255 if leaf.dtype == "uint8" else 1.0))
+        if self.adapts:
+            self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+            self.register_buffer("mean", torch.zeros(channels, height, width))
+            self.register_buffer("low", torch.full((channels,), torch.finfo(torch.float32).max))
+            self.register_buffer("high", -self.low)
+            # These are spelt out as whole rows of pixels: broadcasting over a few channels is several times slower.
+            self.register_buffer("shift", torch.zeros(height, width * self.shape[0]))
+            self.register_buffer("scale", torch.ones(width * self.shape[0]) / (255 if leaf.dtype == "uint8" else 1))
 
     def _planes(self, values: Tensor) -> Tensor:
         if self.leaf.channels_last:
@@ -121,23 +130,22 @@ class Image(Input):
         # Over the batch first, which reads memory in order whatever the layout.
         torch.minimum(self.low, self._planes(values.amin(0, True)).amin((0, 2, 3)).float(), out=self.low)
         torch.maximum(self.high, self._planes(values.amax(0, True)).amax((0, 2, 3)).float(), out=self.high)
+        self.count += 1
+        self.mean += (self._planes(values[::7].float().mean(0, True))[0] - self.mean) / self.count
+        shift = self.mean if values.is_floating_point() else self.mean.round()  # so that bfloat16 is exact too
+        self.shift.copy_(shift.repeat(self.stack, 1, 1).permute(1, 2, 0).flatten(1))
         scale = torch.where(self.high > self.low, 1 / (self.high - self.low), 0)
-        self.scale.copy_(scale.repeat(self.stack).view_as(self.scale))
-        self.shift.copy_(self.low.repeat(self.stack).view_as(self.shift))
+        self.scale.copy_(scale.repeat(self.stack * self.leaf.sides[1]))
 
     def forward(self, values: Tensor) -> Tensor:
-        planes = self._planes(values)
         # bfloat16 holds every byte exactly, and halves the memory traffic.
         halved = values.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
         dtype = torch.bfloat16 if halved else torch.float32
-        image = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
+        pixels = self._planes(values).to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
         if not self.adapts:
-            return image.mul_(1 / 255) if self.leaf.dtype == "uint8" else image
-        # Spelt out as whole rows: broadcasting over a few interleaved channels is several times slower.
-        rows = image.permute(0, 2, 3, 1).flatten(2)
-        height, width = self.leaf.sides
-        shift, scale = (vector.flatten().repeat(width).to(dtype) for vector in (self.shift, self.scale))
-        return rows.sub_(shift).mul_(scale).view(-1, height, width, self.shape[0]).permute(0, 3, 1, 2)
+            return pixels.mul_(1 / 255) if self.leaf.dtype == "uint8" else pixels
+        rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
+        return rows.view(-1, *self.leaf.sides, self.shape[0]).permute(0, 3, 1, 2)
 
 
 def make_input(leaf: Leaf, stack: int, normalize: bool) -> Input:

@@ -6,7 +6,6 @@ _ATARI: dict[str, Any] = {
     "env.frame_stack": 4,
     "env.clip_rewards": True,
     "env.terminal_on_life_loss": True,
-    "env.normalize": False,
     "agent.hidden": 512,
     "agent.support": (-10.0, 10.0),
     "agent.epsilon_final": 0.01,
@@ -58,12 +57,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.learning_rate": 2.5e-4,
         "learner.adam_epsilon": 4e-5,
         "learner.target_every_updates": 150,
-        "learner.publish_every_updates": 48,
+        "learner.publish_every_updates": 24,
         "eval.every_steps": 56_000,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
     "atari-paper": _ATARI
     | {
+        "env.normalize": False,
         "agent.layer_norm": False,
         "actor.noise_every_steps": 1,
         "replay.min_size": 20_000,

@@ -46,7 +46,11 @@ def _grid(channels: int, sides: Shape) -> list[nn.Module]:
 
 def _image_torso(shape: Shape) -> nn.Module:
     build = _nature if min(shape[1:]) >= LARGE_IMAGE_SIDE else _grid
-    return nn.Sequential(*build(shape[0], shape[1:]), _FlattenPixels())
+    layers = build(shape[0], shape[1:])
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+            nn.init.zeros_(layer.bias)  # random ones would drown a small sprite
+    return nn.Sequential(*layers, _FlattenPixels())
 
 
 def _join(parts: list[Tensor]) -> Tensor:

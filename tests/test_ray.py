@@ -1,0 +1,132 @@
+"""Real Ray with token authentication, on hosts that have no route out: a head probes cloud addresses as it starts."""
+
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rainbowx
+from network import Hosts, can_make_namespaces
+from rigs import RAINBOWX, SMALL, TESTS, Command, Watch, is_running, sets, until
+
+RAY = str(Path(sys.executable).with_name("ray"))
+SETTINGS = sets(SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.001})
+
+
+class Cluster:
+    """The head offers no CPU, so that the learner and the actors must go to other hosts."""
+
+    def __init__(self, folder):
+        self.folder, self.hosts = folder, Hosts(3)
+        self.address = f"{self.hosts.addresses[0]}:6379"
+        self.variables = {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_health_check_period_ms": "1000",
+            "RAY_health_check_timeout_ms": "3000",
+            "RAY_TMPDIR": str(folder),
+            "PYTHONPATH": "",
+            "HOME": str(folder),
+            "PATH": f"{Path(RAY).parent}:{os.environ['PATH']}",
+        }
+
+    def start(self, host, *words, hide=None):
+        """With `hide`, that folder is empty for this node, as if it shared no file system with the head."""
+        hiding = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hide] if hide else []
+        words = [
+            *hiding,
+            RAY,
+            "start",
+            "--node-ip-address",
+            self.hosts.addresses[host],
+            "--object-store-memory=100000000",
+            *words,
+        ]
+        Command([*self.hosts.on(host), *words], self.folder, self.variables).succeeds()
+
+
+@pytest.fixture(scope="module")
+def cluster(need):
+    need("redis-server")
+    if not can_make_namespaces():
+        (pytest.fail if os.environ.get("RAINBOWX_FULL_TESTS") else pytest.skip)(
+            "making network namespaces needs root and iproute2"
+        )
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # short, for the paths of Ray's sockets
+        cluster = Cluster(Path(folder))
+        try:
+            cluster.start(0, "--head", "--num-cpus=0", "--num-gpus=0", "--disable-usage-stats")
+            yield cluster
+        finally:
+            cluster.hosts.close()
+
+
+def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_path):
+    def on_head(*words):
+        return spawn(*cluster.hosts.on(0), *RAINBOWX, *words, "--ray", cluster.address, variables=cluster.variables)
+
+    def join(host, cpus):
+        cluster.start(host, "--address", cluster.address, f"--num-cpus={cpus}", "--num-gpus=0", hide=tmp_path)
+
+    for words, missing in ((["--device", "cuda"], "needs 1 GPU"), ([], "needs 1 CPU")):
+        refused = on_head("train", "CartPole-v1", *words)
+        assert refused.wait() == 1 and missing in refused.output, refused.output
+
+    shutil.copy(TESTS / "toys.py", "mine.py")
+    join(1, cpus=2)
+    watch = Watch("run", on_head("train", "mine:Bandit-v0", "--out", "run", "--steps", "1e9", "--actors", 2, *SETTINGS))
+    watch.advances()
+    assert watch.row["actors"] == 1
+    join(2, cpus=1)
+    watch.until(lambda: watch.row["actors"] == 2, "the second actor")
+    assert watch.worker("learner").pid in cluster.hosts.pids(1) and watch.worker("replay").pid in cluster.hosts.pids(0)
+    assert watch.worker("actor-0").num_threads() <= 3
+
+    (redis,) = [child for child in watch.command.family() if "redis" in child.name()]
+    redis.kill()
+    watch.until(lambda: "Redis is restarted" in watch.events)
+    watch.advances()
+    watch.kill("replay")
+
+    watch.until(watch.folder.checkpoint.exists)
+    learner, before = watch.worker("learner").pid, watch.row
+    cluster.hosts.power_off(1)
+    watch.until(lambda: watch.roles["learner"]["pid"] != learner, "a new learner")
+    assert watch.row["updates"] > before["updates"] / 2 and watch.row["replay_size"] >= before["replay_size"]
+    watch.advances()
+
+    watch.command.process.send_signal(signal.SIGINT)
+    watch.command.succeeds()
+    policy = rainbowx.load("run", "latest")
+    assert policy.origin["updates"] == watch.summary["updates"] and policy.act([0.0]) == 1
+
+    watch.command = on_head("resume", "run")
+    watch.until(lambda: watch.row["launch"] == 1)
+    watch.advances()
+    ours = [*watch.command.family(), *(psutil.Process(role["pid"]) for role in watch.roles.values())]
+    watch.command.process.kill()
+    until(lambda: not any(map(is_running, ours)), what="the end of every worker")
+
+
+def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, spawn):
+    if not cluster.hosts.pids(2):
+        cluster.start(2, "--address", cluster.address, "--num-cpus=1", "--num-gpus=0")
+    Path("code").mkdir()
+    shutil.copy(TESTS / "toys.py", "code/mine.py")
+    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "code", "--"]
+    train = ["rainbowx", "train", "mine:Bandit-v0", "--ray", "auto", "--steps", "1500", *SETTINGS]
+    output = spawn(*cluster.hosts.on(0), *submit, *train, variables=cluster.variables).succeeds(180)
+    folder = cluster.folder / "rainbowx/runs/bandit"
+    assert str(folder) in output and Watch(folder).summary["best_return"] == 1
+
+
+def test_without_redis_the_error_says_how_to_get_it(cli):
+    command = cli("train", "CartPole-v1", "--ray", "auto", variables={"PATH": ""})
+    assert command.wait() == 1 and "apt install redis-server" in command.output

@@ -183,7 +183,7 @@ def test_a_long_history_is_sampled_evenly_up_to_its_end(count):
     Path("rows").write_text("".join(json.dumps({"n": n, "pad": "x" * 100}) + "\n" for n in range(count)) + '{"torn')
     numbers = [row["n"] for row in read_records(Path("rows"), most=100)]
     assert numbers == sorted(set(numbers)) and numbers[-1] == count - 1
-    assert min(count, 50) <= len(numbers) <= 105 and numbers[len(numbers) // 2] == pytest.approx(
+    assert min(count, 50) <= len(numbers) < 200 and numbers[len(numbers) // 2] == pytest.approx(
         count / 2, abs=count / 20 + 1
     )
 

@@ -16,6 +16,7 @@ from network import Hosts, can_make_namespaces
 from rigs import RAINBOWX, SMALL, TESTS, Command, Watch, is_running, sets, until
 
 RAY = str(Path(sys.executable).with_name("ray"))
+_HIDE = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
 SETTINGS = sets(SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.001})
 
 
@@ -38,8 +39,8 @@ class Cluster:
         }
 
     def start(self, host, *words, hide=None):
-        """With `hide`, that folder is empty for this node, as if it shared no file system with the head."""
-        hiding = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hide] if hide else []
+        """With `hide`, that folder and Ray's own are empty for this node, as if it shared no file system."""
+        hiding = ["sh", "-c", _HIDE, self.folder / "ray", hide] if hide else []
         words = [
             *hiding,
             RAY,
@@ -117,7 +118,7 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
 
 def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, spawn):
     if not cluster.hosts.pids(2):
-        cluster.start(2, "--address", cluster.address, "--num-cpus=1", "--num-gpus=0")
+        cluster.start(2, "--address", cluster.address, "--num-cpus=1", "--num-gpus=0", hide=Path.cwd())
     Path("code").mkdir()
     shutil.copy(TESTS / "toys.py", "code/mine.py")
     submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "code", "--"]

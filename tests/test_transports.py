@@ -79,6 +79,13 @@ def test_a_value_is_the_latest_whatever_its_size(end):
         assert reader.get("key") == reader.get("key", f"v{version}") == data
 
 
+def test_a_queue_and_a_value_may_share_a_name(end):
+    transport = end()
+    transport.put("name", b"value")
+    transport.push("name", b"item", 1, 0)
+    assert (transport.get("name"), transport.pop(["name"], 0)) == (b"value", ("name", b"item"))
+
+
 def test_a_host_fetches_each_version_from_redis_once(redis, tmp_path):
     ends = [RedisTransport(redis.url, "run", tmp_path) for _ in range(5)]
     ends[0].put("weights", b"data")

@@ -40,7 +40,6 @@ class Actor(Role):
         if not self.channel.send(self.unsent, timeout):
             return False
         self.unsent = None
-        self.counters["steps"] += self.settings.actor.block_size
         if self.builder.blocks % self.settings.actor.pull_every_blocks == 0:
             self._pull()
         return True
@@ -62,6 +61,7 @@ class Actor(Role):
             final_best = self._evaluate(pushed(self.stacks[step.truncated], step.final_frames[step.truncated]))[2]
         self.builder.add(frames, actions, step, outputs[np.arange(len(actions)), actions], best, final_best)
 
+        self.counters["steps"] += len(actions)
         ended = step.ended
         self.stacks = pushed(self.stacks, step.frames, ended)
         self.scores += step.rewards

@@ -1,7 +1,6 @@
 """The files of a run."""
 
 import json
-import math
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
@@ -65,7 +64,6 @@ def read_records(path: Path, most: int | None = None) -> list[dict[str, Any]]:
         longest = 4096
         if most is None or size <= most * longest:
             lines = file.readlines()
-            lines = lines[:: -math.ceil(len(lines) / most)][::-1] if most else lines
         else:
             lines = [file.readline()]
             for position in range(size // most, size - 2 * longest, size // most):
@@ -78,7 +76,7 @@ def read_records(path: Path, most: int | None = None) -> list[dict[str, Any]]:
     for line in lines:
         with suppress(msgspec.DecodeError):
             records.append(msgspec.json.decode(line, type=dict))
-    return records
+    return records[:: -max(1, len(records) // most)][::-1] if most else records
 
 
 class RunFolder:

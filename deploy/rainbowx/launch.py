@@ -108,7 +108,7 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
         _greet(run, coordinator, address)
 
         def start(identity: Identity) -> Handle:
-            folders = (*run.manifest.import_folders, *filter(None, sys.path), str(Path.cwd()))
+            folders = (*run.user_folders, *filter(None, sys.path))
             ticket = Ticket(run.manifest.id, coordinator.plan, identity, redis, str(run.folder.path), folders, factory)
             if cluster:
                 return cluster.start(ticket)

@@ -15,7 +15,7 @@ import ray
 from rainbowx import configure, redis_server
 from rainbowx.process import Ticket
 from rainbowx.ray_host import RayHandle
-from rainbowx.run import Run, user_folders
+from rainbowx.run import Run
 from rainbowx.shipping import pack_user_modules
 from rainbowx_core import sizing
 from rainbowx_core.errors import RainbowxError
@@ -51,12 +51,12 @@ class RayCluster:
         self.actors = run.settings.actor.count
         if not redis:
             redis_server.find_program()
+        self.modules = pack_user_modules(run.user_folders)
         with ExitStack() as stack:
             if not ray.is_initialized():
                 _connect(address)
                 stack.callback(ray.shutdown)
             self.options = self._plan_resources()
-            self.modules = pack_user_modules(user_folders())
             self.server = None if redis else redis_server.RedisServer(ray.util.get_node_ip_address(), scratch)
             if self.server:
                 stack.callback(self.server.close)

@@ -36,6 +36,7 @@ class Run:
     factory: Callable | None
     started: float  # on the monotonic clock
     asked: Layer  # the settings that the user chose
+    user_folders: list[str] = field(default_factory=lambda: _user_folders())  # the working folder first
     notes: list[str] = field(default_factory=list)
     folder: RunFolder = field(init=False)
     manifest: Manifest = field(init=False)
@@ -51,7 +52,8 @@ class Run:
 
     def create_folder(self, out: str | os.PathLike[str] | None) -> None:
         # A Ray job starts in a copy of its working folder, which Ray deletes afterwards.
-        base = Path.home() / "rainbowx" if "working_dir_files" in Path.cwd().parts else Path.cwd()
+        here = Path(self.user_folders[0])
+        base = Path.home() / "rainbowx" if "working_dir_files" in here.parts else here
         if out is not None:
             self.folder = RunFolder(base / Path(out).expanduser())
             if not self.folder.claim():
@@ -61,11 +63,11 @@ class Run:
             names = (base / "runs" / (stem + (f"-{number}" if number > 1 else "")) for number in count(1))
             self.folder = next(folder for folder in map(RunFolder, names) if folder.claim())
         self.lock = _lock(self.folder)
-        self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, user_folders())
+        self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, self.user_folders)
         self.folder.write_start(self.settings, self.manifest)
 
 
-def user_folders() -> list[str]:
+def _user_folders() -> list[str]:
     """Where the user's own modules may be: here, and beside the script that is running."""
     script = getattr(sys.modules["__main__"], "__file__", None)
     return list(dict.fromkeys([os.getcwd(), *([str(Path(script).absolute().parent)] if script else [])]))
@@ -134,6 +136,7 @@ def reopen_run(
     except BaseException:
         lock.release()
         raise
+    run.user_folders += manifest.import_folders
     run.folder, run.manifest, run.lock = folder, manifest, lock
     return run
 

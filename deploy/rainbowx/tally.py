@@ -10,6 +10,7 @@ from rainbowx_core.metrics import METRICS
 from rainbowx_core.settings import Settings
 
 WINDOW_SECONDS = 5  # that rates are measured over
+RATIO_SECONDS = 30  # longer, since blocks and requests come in lumps
 SILENT_SECONDS = 5  # without a heartbeat, before a role counts as silent
 FORGET_SECONDS = 600  # before a silent actor leaves the table
 CARRIED = ("env_steps", "updates", "episodes", "restarts", "dropped_messages", "eval_return", "best_return")
@@ -40,9 +41,15 @@ class _Member:
         usual = self.latest.clock - self.reports[-2].clock if len(self.reports) > 1 else 0
         return not self.departed and self.silence < max(SILENT_SECONDS, min(3 * usual, 60))
 
-    def rate(self, counter: str) -> float:
+    @property
+    def trained_seconds(self) -> float:
+        """How far back the kept reports show updates."""
+        return self.latest.clock - next((r.clock for r in self.reports if r.counters.get("updates")), self.latest.clock)
+
+    def rate(self, counter: str, seconds: float = WINDOW_SECONDS) -> float:
         """By the role's own clock, so that late delivery does not show as a burst."""
-        first, last = self.reports[0], self.latest
+        last = self.latest
+        first = next((old for old in reversed(self.reports) if last.clock - old.clock >= seconds), self.reports[0])
         change = last.counters.get(counter, 0) - first.counters.get(counter, 0)
         return change / (last.clock - first.clock) if last.clock > first.clock else 0.0
 
@@ -72,7 +79,7 @@ class Tally:
             dropped = member.latest.counters.get("dropped_messages", 0)
             member.reports.append(report)
             member.heard_at = time.monotonic()
-            while len(member.reports) > 2 and report.clock - member.reports[1].clock >= WINDOW_SECONDS:
+            while len(member.reports) > 2 and report.clock - member.reports[1].clock >= RATIO_SECONDS:
                 member.reports.popleft()
         else:
             self.members[name] = _Member(report)
@@ -100,8 +107,8 @@ class Tally:
         everyone = self.alive()
         by_role = {role: self.alive(role) for role in ("actor", "replay", "learner")}
 
-        def rate(role: str, counter: str) -> float:
-            return sum(member.rate(counter) for member in by_role[role])
+        def rate(role: str, counter: str, seconds: float = WINDOW_SECONDS) -> float:
+            return sum(member.rate(counter, seconds) for member in by_role[role])
 
         for name in ("env_steps", "updates", "replay_size"):
             row[name] = int(row[name])
@@ -128,7 +135,11 @@ class Tally:
         row["cpu_cores"] = sum(member.rate("cpu_seconds") for member in processes)
         row["memory_bytes"] = sum(member.latest.gauges.get("memory_bytes", 0) for member in processes)
         if inserts:
-            row |= {"ratio": updates * batch_size / inserts, "policy_lag": rate("replay", "lag_sum") / inserts}
+            row["policy_lag"] = rate("replay", "lag_sum") / inserts
+        # Not over the warm-up's inserts, which owe no samples.
+        trained_seconds = min((member.trained_seconds for member in by_role["learner"]), default=0)
+        if steady_inserts := rate("replay", "inserts", trained_seconds) if trained_seconds else 0:
+            row["ratio"] = rate("learner", "updates", trained_seconds) * batch_size / steady_inserts
         if settings.replay.samples_per_insert:
             row["target_ratio"] = settings.replay.samples_per_insert
         if "gpu_memory_bytes" in row:
@@ -137,7 +148,7 @@ class Tally:
             row["train_return"] = statistics.fmean(self.returns)
         if self.atari:
             row |= {"frames": 4 * row["env_steps"], "frames_per_second": 4 * row["env_steps_per_second"]}
-        return row | self._progress(row["env_steps"], inserts, launch_seconds)
+        return row | self._progress(row["env_steps"], steady_inserts or inserts, launch_seconds)
 
     def table(self, with_departed: bool) -> list[dict[str, Any]]:
         """A line for each role, by host. An actor that was told to stop has departed."""

@@ -15,24 +15,27 @@ const GROUPS = {
     ["Acting", ["env_steps_per_second", "inserts_per_second", "frames_per_second"]],
     ["Samples", ["samples_per_second"]],
     ["Updates", ["updates_per_second"]],
-    ["Time spent working", ["learner_busy", "actors_busy", "replay_busy"]],
     ["Samples per insert", ["ratio", "target_ratio"]],
+  ],
+  Waiting: [
+    ["Time spent working", ["learner_busy", "actors_busy", "replay_busy"]],
     ["Policy lag", ["policy_lag"]],
+    ["Queue depths", ["block_queue", "request_queue", "reply_queue"]],
   ],
   Replay: [
     ["Fill", ["replay_fill"]],
     ["Replay memory", ["replay_bytes", "cache_bytes"]],
     ["Sample age", ["sample_age"]],
+    ["Priorities", ["priority_mean"]],
   ],
   Network: [
-    ["Loss and priorities", ["loss", "priority_mean"]],
+    ["Loss", ["loss"]],
     ["Q-values", ["q_mean"]],
     ["Noise scale", ["noise_scale"]],
   ],
   Machines: [
     ["Processor", ["cpu_cores"]],
     ["Memory", ["memory_bytes", "gpu_memory_bytes"]],
-    ["Queue depths", ["block_queue", "request_queue", "reply_queue"]],
     ["GPU", ["gpu_busy"]],
   ],
 };
@@ -56,7 +59,7 @@ class Chart {
     Object.assign(this, { metrics, names, axis, unit: metrics[names[0]].unit });
     this.legend = element("div", "legend");
     this.canvas = element("div");
-    const unit = ["share", "bytes", "reward", "loss", "weight"].includes(this.unit) || title === "Acting" ? "" : this.unit;
+    const unit = ["updates", "steps", "messages", "cores"].includes(this.unit) ? this.unit : "";
     this.card = element("section", "card chart", element("h3", "", title, element("span", "muted", unit)), this.legend, this.canvas);
     this.card.title = names.map((name) => `${metrics[name].label}: ${metrics[name].meaning}`).join("\n");
     this.height = this.unit === "reward" && names.length > 1 ? 200 : 140;

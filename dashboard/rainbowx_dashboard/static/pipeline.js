@@ -32,6 +32,6 @@ export function drawPipeline(metrics, run, live) {
     link(`ratio ${value("ratio")}${target}`),
     stage("Learner", "learner", ["samples_per_second", "samples"], live ? `${value("updates_per_second")} updates/s` : `${value("updates")} updates`),
     link(`${value("broadcasts_per_second")} weights/s`),
-    stage("Weights", "weights", ["policy_lag"], `evaluation ${value("eval_return")} · best ${value("best_return")}`),
+    stage("Weights", "weights", ["policy_lag"], `eval ${value("eval_return")} · best ${value("best_return")}`),
   );
 }

@@ -67,12 +67,13 @@ class RedisTransport:
         self._url = url
         self._client: Any = connect(url)
         self._prefix = f"rainbowx:{run}:"
+        self._queues = self._prefix + "queue:"
         self._cache = cache
         self._push, self._make_room = self._client.register_script(_PUSH), self._client.register_script(_MAKE_ROOM)
         self._full: set[str] = set()  # queues that refused the last push
 
     def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
-        key, deadline = self._prefix + queue, time.monotonic() + timeout
+        key, deadline = self._queues + queue, time.monotonic() + timeout
         with self._riding_out_failure():
             while True:
                 # Once refused, ask before sending the data again.
@@ -87,7 +88,7 @@ class RedisTransport:
         return False
 
     def pop(self, queues: Sequence[str], timeout: float) -> tuple[str, bytes] | None:
-        keys = [self._prefix + queue for queue in queues]
+        keys = [self._queues + queue for queue in queues]
         with self._riding_out_failure():
             if timeout:
                 item = self._client.blpop(keys, _blocking(timeout))
@@ -98,12 +99,12 @@ class RedisTransport:
             if item:
                 with self._riding_out_failure():
                     self._make_room([item[0] + b":room"])
-                return item[0].decode().removeprefix(self._prefix), item[1]
+                return item[0].decode().removeprefix(self._queues), item[1]
         return None
 
     def depth(self, queue: str) -> int:
         with self._riding_out_failure():
-            return self._client.llen(self._prefix + queue)
+            return self._client.llen(self._queues + queue)
         return 0
 
     def put(self, key: str, data: bytes) -> None:

@@ -1,0 +1,73 @@
+"""Seconds until training goes on after `kill -9` of each process, and until a full replay is back after `resume`.
+
+Usage: recovery.py [ENV] [TRANSITIONS]. Pong with 2M transitions needs 18 GB, or a GPU with as much.
+"""
+
+import itertools
+import sys
+import time
+
+from harness import Redis, scratch_folder, training
+
+from rainbowx.bench.rig import Rig
+from rainbowx.run import new_run
+from rainbowx.transports.memory import MemoryTransport
+from rainbowx_core.messages import Identity
+from rainbowx_core.transport import Channel
+from rainbowx_replay.service import ReplayService
+
+ENV = sys.argv[1] if len(sys.argv) > 1 else "pong"
+SIZE = {"replay.capacity": int(float(sys.argv[2]))} if len(sys.argv) > 2 else {}
+
+
+def fill(folder):
+    """A run folder whose snapshot holds a full replay: recorded blocks, repeated."""
+    run = new_run({}, {"env.id": ENV, "run.steps": 10**9} | SIZE, None, time.monotonic(), serial=False, local=True)
+    run.create_folder("run")
+    run.lock.release()
+    rig, replay = Rig(run, folder, None), run.settings.replay
+    channel = Channel(MemoryTransport(), rig.id)
+    service = ReplayService(rig.plan, channel, Identity("replay"), snapshot=run.folder.replay)
+    for block in itertools.islice(rig.blocks(), -(-replay.capacity // run.settings.actor.block_size)):
+        channel.send(block)
+        service.step(0)
+        service.limiter.sampled += int(max(0, service.limiter.debt))
+    service.close()
+    return replay.capacity
+
+
+def seconds_until(run, condition, start):
+    """By the run's own rows, which come once a second, so each figure may be that much too high."""
+    run.until(condition, seconds=300)
+    return time.monotonic() - start
+
+
+def working(run, name, victim):
+    """Whether a new process has taken over and is being useful."""
+    role = run.roles[name]
+    rate = {"actor-0": role["rate"], "replay": "sample_age" in run.row, "learner": run.row["updates_per_second"]}
+    return role["pid"] != victim.pid and rate.get(name, True)
+
+
+with scratch_folder() as folder:
+    size, redis = fill(folder), Redis(folder)
+    start = time.monotonic()
+    try:
+        with training("--redis", redis.url, resume=True) as run:
+            print(f"resume of {size:,} transitions: {seconds_until(run, lambda: run.row.get('updates'), start):.1f} s")
+            for name in ("actor-0", "evaluator", "learner", "replay", "redis"):
+                run.advances()
+                start = time.monotonic()
+                if name == "redis":
+                    redis.kill()
+                    redis.start()
+                else:
+                    victim = run.worker(name)
+                    victim.kill()
+                    seconds_until(run, lambda: working(run, name, victim), start)  # noqa: B023
+                if name in ("replay", "redis"):  # the learner finishes what it has, so wait for more than that
+                    updates = run.row["updates"] + 24
+                    seconds_until(run, lambda: run.row["updates"] > updates, start)  # noqa: B023
+                print(f"kill -9 of {name}: {time.monotonic() - start:.1f} s")
+    finally:
+        redis.kill()

@@ -56,8 +56,6 @@ with scratch_folder() as folder:
     try:
         address, served = address_of(server), time.monotonic()
         urlopen(f"{address}/api/runs/0/history").read()
-        print(
-            f"five days of history: {time.monotonic() - served:.2f} s, {time.monotonic() - start:.2f} s from process start"
-        )
+        print(f"five days of history: {time.monotonic() - served:.2f} s, {time.monotonic() - start:.2f} s from launch")
     finally:
         server.end()

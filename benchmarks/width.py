@@ -52,6 +52,6 @@ for name, space in SPACES.items():
         )
         act = min(timeit.repeat(partial(result.policy().act, space.sample()), number=100, repeat=5)) / 100
         print(
-            f"{name}: {steps:,.0f} steps/s, {samples:,.0f} samples/s, {last['bottleneck']}-bound; act {act * 1e6:,.0f} µs",
+            f"{name}: {steps:,.0f} steps/s, {samples:,.0f} samples/s ({last['bottleneck']}); act {act * 1e6:,.0f} µs",
             flush=True,
         )

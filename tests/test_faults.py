@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 import rainbowx
+from rainbowx.process import Exit
+from rainbowx.supervisor import Supervisor
 from rainbowx.transports.redis import connect
+from rainbowx_core.messages import Identity
 from rigs import SMALL, Watch, is_running, sets, until
 
 STEADY = SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.0005}
@@ -102,6 +105,20 @@ def test_a_crash_loop_ends_the_run_with_the_environments_own_message(training, f
     )
     assert watch.summary["stop_reason"] == "error" and cause in watch.summary["error"]
     assert all(abs(value) < 2 for value in rainbowx.load("run", "latest").q_values([0.0]))
+
+
+def test_a_worker_that_is_always_killed_at_once_is_a_crash_loop_too():
+    class Doomed:
+        def poll(self):
+            return Exit("It was killed by SIGKILL.", own_fault=False)
+
+    events = []
+    supervisor = Supervisor(lambda identity: Doomed(), events.append, stall_seconds=1)
+    supervisor.add([Identity("learner")])
+    with pytest.raises(rainbowx.RainbowxError, match=r"learner failed 10 times in a row\. It was killed"):
+        for _ in range(20):
+            supervisor.advance()
+    assert len(events) == 9
 
 
 def test_a_hung_environment_is_noticed_and_replaced(training):

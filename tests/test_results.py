@@ -115,6 +115,14 @@ def test_the_example_runs_and_so_does_a_script_without_a_main_guard(spawn):
         rainbowx.evaluate("runs/function")
 
 
+def test_an_id_registered_only_in_the_caller_reaches_the_workers():
+    class Local(toys.Bandit):
+        pass
+
+    gymnasium.register("OnlyHere-v0", entry_point=Local, kwargs={"payouts": (4, 4)})
+    assert rainbowx.train("OnlyHere-v0", steps=400, settings=SMALL, quiet=True).best_return == 4
+
+
 def test_resume_restores_the_learner_exactly(tmp_path):
     result = quick_train(toys.Chain, "run", 1000)
     saved = safetensors.numpy.load_file("run/checkpoint.safetensors")

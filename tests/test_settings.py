@@ -2,7 +2,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import rainbowx
 import toys
@@ -49,6 +51,14 @@ def test_the_defaults_fit_the_machine(monkeypatch):
     settings = resolve("learner.device=cpu", env="pong")
     assert 100_000 < settings.replay.capacity < 400_000
     assert settings.actor.count > 1 and settings.actor.count + settings.learner.threads == 16
+
+
+def test_the_defaults_hold_a_very_large_image(monkeypatch):
+    monkeypatch.setattr(machine, "available_memory", lambda: 8 * 10**9)
+    shape = (1080, 1920, 3)
+    monkeypatch.setitem(toys.SIGNALS, "hd", (Box(0, 255, shape, np.uint8), lambda side: np.zeros(shape, np.uint8)))
+    settings = resolve("env.kwargs.kind=hd", "learner.device=cpu", env="toys:Signal")
+    assert settings.replay.min_size < settings.replay.capacity < 1000
 
 
 def test_cores_respect_a_quota(monkeypatch):

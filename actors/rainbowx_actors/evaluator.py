@@ -48,9 +48,8 @@ class Evaluator(Role):
         self.envs.close()
 
     def _is_due(self, stamp: Stamp) -> bool:
-        if self.finished:
-            return False
-        return stamp.final or (
+        self.finished = self.finished and stamp.final  # the learner may have been started again
+        return (stamp.final and not self.finished) or (
             stamp.updates > 0 and stamp.env_steps >= self.evaluated_at + self.settings.eval.every_steps
         )
 
@@ -65,9 +64,9 @@ class Evaluator(Role):
             confirmed = episodes.mean - margin(episodes.returns, 0.95) >= goal
         while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
             yield True
-        if self._clip_is_due():
+        if not confirmed and self._clip_is_due():
             yield from self._film(weights.stamp, statistics.fmean(episodes.lengths))
-        self.finished = weights.stamp.final or confirmed
+        self.finished = weights.stamp.final
 
     def _play(self, count: int) -> Generator[object, None, Episodes]:
         episodes = yield from play(self.network, self.envs, self.settings, count, self.rng)

@@ -10,6 +10,7 @@ from typing import Any
 
 import ale_py
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from rainbowx_core.errors import RainbowxError, blame, suggest
 from rainbowx_core.imports import import_object
@@ -20,6 +21,7 @@ Factory = Callable[..., gymnasium.Env]
 # The id of an environment that was given as a function which no other process can import.
 UNNAMED = "<function>"
 
+_ALE = "ale_py.env:AtariEnv"
 _NATIVE_ARGUMENTS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
 
 
@@ -77,14 +79,25 @@ def find_source(settings: EnvSettings, factory: Factory | None = None) -> Source
     if name in games:
         return _atari(settings, name, sticky=0.0)
     if name not in gymnasium.registry:
-        raise RainbowxError(f"Unknown environment '{settings.id}'.{_nearest(name, games)}")
+        hint = "" if module else f" If a module registers it, write module:{name}."
+        raise RainbowxError(f"Unknown environment '{settings.id}'.{_nearest(name, games)}{hint}")
     spec = gymnasium.registry[name]
     # With `obs_type`, the user wants Gymnasium's own observations instead of the standard preprocessing.
-    if spec.entry_point == "ale_py.env:AtariEnv" and "obs_type" not in settings.kwargs:
+    if spec.entry_point == _ALE and "obs_type" not in settings.kwargs:
         if not isinstance(spec.kwargs["frameskip"], int):
             raise RainbowxError(f"'{name}' skips a random number of frames. Use '{spec.kwargs['game']}' instead.")
         return _atari(settings, spec.kwargs["game"], spec.kwargs["repeat_action_probability"])
-    return GymSource(settings, partial(gymnasium.make, spec, disable_env_checker=True))
+    return GymSource(settings, _maker(spec))
+
+
+def registered_factory(name: str | None) -> Factory | None:
+    """For an id in this process's registry, other than an Atari game's: a function that needs no registry."""
+    spec = gymnasium.registry.get(name or "")
+    return _maker(spec) if spec and spec.entry_point != _ALE else None
+
+
+def _maker(spec: EnvSpec) -> Factory:
+    return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
 def protocol(settings: Settings, source: Source) -> dict[str, Any]:

@@ -48,7 +48,7 @@ def status_text(row: dict[str, Any]) -> str:
 
 
 class StatusLine:
-    """One line that is redrawn in a terminal or a notebook, and repeated now and then in a log."""
+    """One line that is redrawn in a terminal, and repeated now and then in a log or a notebook."""
 
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)

@@ -12,7 +12,9 @@ from rainbowx import configure
 from rainbowx.configure import Layer
 from rainbowx.launch import Launch, execute
 from rainbowx.run import Run, finished_summary, new_run, reopen_run
+from rainbowx_actors.source import UNNAMED, registered_factory
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from rainbowx.policy import Policy
@@ -69,7 +71,8 @@ def train(
     started = time.monotonic()
     if not (env is None or isinstance(env, str) or callable(env)):
         raise RainbowxError("Pass an id or a function that makes the environment: each actor needs its own copies.")
-    factory = env if callable(env) else None
+    # The caller may have registered the id, in a script or a notebook that no worker will run.
+    factory = env if callable(env) else registered_factory(env)
     name = _importable_name(env) if callable(env) else env
     typed = configure.flatten(settings or {}) | options(
         name, agent, preset, seed, actors, device, steps, minutes, until_return
@@ -94,7 +97,8 @@ def resume(
 ) -> Result:
     """Continue a run, as `rainbowx resume` does. `env` is needed only if its function cannot be imported."""
     typed = options(None, None, None, None, actors, device, steps, minutes, until_return)
-    return carry_on(folder, typed, Launch(serial, redis, ray, port, quiet=quiet), time.monotonic(), env)
+    factory = env or registered_factory(RunFolder(os.path.expanduser(folder)).read_start()[0].env.id)
+    return carry_on(folder, typed, Launch(serial, redis, ray, port, quiet=quiet), time.monotonic(), factory)
 
 
 def options(*values: Any) -> Layer:
@@ -141,8 +145,6 @@ def _reopen_folder(run: Run, launch: Launch) -> None:
 
 def _importable_name(function: Callable) -> str:
     """`module:name` if `eval` and `resume` will find the function by it."""
-    from rainbowx_actors.source import UNNAMED
-
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is function
     return f"{module}:{name}" if importable else UNNAMED

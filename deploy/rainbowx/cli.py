@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from typing import Annotated, Literal
 
-import psutil
 import typer
 from typer import Argument, Option
 
@@ -53,8 +52,8 @@ RunName = Annotated[str | None, Option("--run", metavar="NAME", help="Which run,
 
 
 def _process_start() -> float:
-    """On the monotonic clock."""
-    return time.monotonic() - min(max(0, time.time() - psutil.Process().create_time()), time.process_time() + 1)
+    """On the monotonic clock. Until a command begins, the process has done nothing but compute."""
+    return time.monotonic() - time.process_time()
 
 
 @app.command()

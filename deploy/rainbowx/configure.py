@@ -1,26 +1,22 @@
 """From what the user typed to the settings of a run. Later sources win: preset and agent, file, `--set`."""
 
-import math
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic
 
-from rainbowx_core import machine, sizing
 from rainbowx_core.errors import RainbowxError, suggest
-from rainbowx_core.presets import AGENTS, DEFAULT_STEPS, PRESETS
+from rainbowx_core.presets import AGENTS, PRESETS
 from rainbowx_core.settings import KEYS, Settings
-
-if TYPE_CHECKING:
-    from rainbowx_actors.probe import Probe
 
 Layer = dict[str, Any]  # by dotted key
 
 LIMITS = ("run.steps", "run.minutes", "run.until_return")
-MAX_FILE_BYTES = 2**20
+MAX_FILE_CHARACTERS = 1_000_000
 _KWARGS = "env.kwargs"
 
 
@@ -42,17 +38,20 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Layer:
 
 def read_file(path: str | os.PathLike[str]) -> Layer:
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise RainbowxError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which is too large for a settings file.")
-        return flatten(tomllib.loads(data.decode("utf-8-sig")))
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARACTERS + 1)
     except OSError as error:
         raise RainbowxError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise RainbowxError(f"{path} is not UTF-8 text. Save it as UTF-8, as TOML requires.") from None
+    if len(text) > MAX_FILE_CHARACTERS:
+        raise RainbowxError(f"{path} has over {MAX_FILE_CHARACTERS:,} characters, too many for a settings file.")
+    try:
+        return flatten(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
-        raise RainbowxError(f"{path} is not valid TOML: {error}.") from None
+        place = re.search(r"line (\d+)", str(error))
+        line = f" It reads {text.split(chr(10))[int(place[1]) - 1][:200]!r}." if place else ""  # shows odd spaces
+        raise RainbowxError(f"{path} is not valid TOML: {error}.{line}") from None
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:
@@ -105,7 +104,7 @@ def merge(file: Layer, typed: Layer) -> Layer:
             dropped = {name for layer in known.values() for name in layer}
             file = {name: value for name, value in file.items() if name not in dropped}
     asked = file | typed
-    if "env.id" not in asked:
+    if asked.get("env.id") in (None, ""):
         raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
     settings = validate(asked, together=False)
     _choose("preset", settings.run.preset, PRESETS)
@@ -119,78 +118,3 @@ def merge(file: Layer, typed: Layer) -> Layer:
         if key in typed or (key in file and key in unused_in_file):
             raise RainbowxError(f"{key} would have no effect, because {reason}.")
     return asked
-
-
-def complete(asked: Layer, probe: "Probe", *, serial: bool, local: bool) -> tuple[Settings, list[str]]:
-    """Fill in what follows from the environment and the machine. Also returns what the user should be told.
-
-    `local` says that the learner runs on this machine.
-    """
-    has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
-    fitting = "atari" if probe.atari else "pixels" if probe.spec.has_large_image else "grid" if has_image else "classic"
-    preset = asked.get("run.preset", fitting)
-    layer = PRESETS[preset] | AGENTS[asked.get("agent.name", "rainbow")] | {"run.preset": preset}
-    if not probe.atari:
-        layer.pop("env.terminal_on_life_loss", None)
-    if not validate(layer | asked, together=False).env.clip_rewards:
-        layer.pop("agent.support", None)  # a preset's fixed support suits only clipped rewards
-    if probe.max_episode_steps:
-        layer["eval.max_episode_steps"] = probe.max_episode_steps
-    if not any(key in asked for key in LIMITS):
-        layer |= {"run.steps": DEFAULT_STEPS[preset], "run.until_return": probe.reward_threshold}
-    settings = validate(layer | asked)
-    if settings.env.terminal_on_life_loss and not probe.atari:
-        raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")
-
-    device = machine.resolve_device(settings.learner.device) if local else "cuda"
-    layer |= _share_cores(settings, probe, device, asked.get("actor.count") and settings.actor.count, serial)
-    settings, notes = validate(layer | asked), []
-    if "replay.capacity" not in asked and preset != "atari-paper":
-        share = 0.6 * machine.available_memory() / _host_bytes(settings, probe, device)
-        if share < 1:
-            smallest = max(settings.replay.min_size, settings.actor.block_size)
-            layer["replay.capacity"] = max(smallest, int(share * settings.replay.capacity) // 1000 * 1000)
-            settings = validate(layer | asked)
-            notes.append(f"The replay holds {settings.replay.capacity:,} transitions, to fit this machine's memory.")
-    require_fit(settings, probe, device)
-    return settings, notes
-
-
-def _share_cores(settings: Settings, probe: "Probe", device: str, actors: int | None, serial: bool) -> Layer:
-    """As many actors as the learner can keep up with, by rough rates. The learner gets the other cores."""
-    cores, large = machine.cores(), probe.spec.has_large_image
-    samples_per_second = (1_500 * cores if device == "cpu" else 400_000) if large else 100_000
-    step_seconds = probe.step_seconds + (2e-4 if large else 2e-5)
-    needed = math.ceil(step_seconds * samples_per_second / (settings.replay.samples_per_insert or 1))
-    spare = max(1, cores // 2 if large and device == "cpu" else cores - 2)
-    actors = actors or (1 if serial else min(needed, spare))
-    if device != "cpu" or not large:  # small networks are all overhead, which threads only add to
-        return {"actor.count": actors, "learner.threads": 1}
-    return {"actor.count": actors, "learner.threads": cores if serial or cores == 2 else max(1, cores - actors)}
-
-
-def _host_bytes(settings: Settings, probe: "Probe", device: str) -> float:
-    ring = sizing.ring_frames(settings) * probe.spec.frame_bytes
-    if device == "cuda":  # on another machine, whose learner checks for itself
-        ring = 0
-    elif device != "cpu":
-        import torch
-
-        ring *= ring > sizing.GPU_SHARE * 0.9 * torch.cuda.get_device_properties(device).total_memory
-    return ring + sizing.service_bytes(settings, probe.compressed_frame_bytes)
-
-
-def require_fit(settings: Settings, probe: "Probe", device: str) -> None:
-    needed, available = _host_bytes(settings, probe, device), machine.available_memory()
-    if needed > 0.9 * available:
-        raise RainbowxError(
-            f"A replay of {settings.replay.capacity:,} transitions needs about {needed / 1e9:,.1f} GB of memory, "
-            f"and {available / 1e9:.1f} GB is available. "
-            f"Set replay.capacity to at most {int(0.8 * available / needed * settings.replay.capacity):,}."
-        )
-    block_bytes = sizing.block_frames(settings) * probe.spec.frame_bytes
-    if block_bytes > sizing.MAX_BLOCK_BYTES:
-        raise RainbowxError(
-            f"One block's frames take {block_bytes / 1e6:,.0f} MB, "
-            f"and the limit is {sizing.MAX_BLOCK_BYTES / 1e6:.0f} MB. Lower actor.envs or actor.block_steps."
-        )

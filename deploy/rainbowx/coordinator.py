@@ -114,6 +114,8 @@ class Coordinator:
                 self.tally.add(message, self.plan.launch)
             case Evaluation(weights=weights) if weights.stamp.version == self._last_evaluation:
                 values["dropped_messages"] += 1
+            case Evaluation() if self.stop_reason == "until_return":
+                pass  # the confirmed weights stay the best
             case Evaluation():
                 self._last_evaluation = message.weights.stamp.version
                 values["eval_return"] = self.records.evaluation(message, self.wall_seconds)

@@ -1,9 +1,7 @@
 """Carries a run from its start to its end, under any launcher."""
 
-import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -12,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rainbowx.coordinator import Coordinator
+from rainbowx.interrupts import Interrupts
 from rainbowx.process import Ticket, WorkerProcess
 from rainbowx.roles import make_role
 from rainbowx.run import LIMIT_REASONS, Run
@@ -50,29 +49,6 @@ class Launch:
     def __post_init__(self) -> None:
         if self.serial and (self.redis or self.ray):
             raise RainbowxError("--serial runs everything in one process, so it takes neither --redis nor --ray.")
-
-
-class Interrupts:
-    """Counts Ctrl-C and SIGTERM instead of dying of them."""
-
-    def __init__(self) -> None:
-        self.count = 0
-
-    @contextmanager
-    def caught(self) -> Iterator["Interrupts"]:
-        def count(*_: object) -> None:
-            self.count += 1
-
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = [signal.SIGINT, signal.SIGTERM] if on_main_thread else []
-        if on_main_thread and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
-            numbers.append(signal.SIGHUP)
-        before = {number: signal.signal(number, count) for number in numbers}
-        try:
-            yield self
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
 
 def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[str, Any]:
@@ -179,7 +155,14 @@ def _conduct(
             wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
         if launch.final_evaluation and coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
             patience = FINAL_EVALUATION_SECONDS if "evaluator" in launch.roles or tally.alive("evaluator") else 0
-            wait_for(lambda: tally.has_finished("evaluator") or interrupts.count > 0, patience, keep_alive=True)
+
+            def evaluated() -> bool:
+                return tally.has_finished("evaluator") or interrupts.count > 0
+
+            wait_for(evaluated, min(3, patience), keep_alive=True)
+            if patience and not evaluated():
+                coordinator.status.note(f"Saved. Playing a last evaluation for up to {patience} s; Ctrl-C skips it.")
+                wait_for(evaluated, patience, keep_alive=True)
     with noting_failure():
         team.stop(("evaluator",), tick)
     tick()

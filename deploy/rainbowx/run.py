@@ -10,20 +10,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import filelock
 
-from rainbowx import configure
+from rainbowx import configure, defaults
 from rainbowx.configure import Layer
+from rainbowx_actors.probe import Probe
+from rainbowx_actors.probe import probe as try_out
+from rainbowx_actors.source import Source, find_source, protocol
 from rainbowx_core import machine
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.run_folder import FORMAT, Manifest, RunFolder
 from rainbowx_core.settings import Settings
-
-if TYPE_CHECKING:
-    from rainbowx_actors.probe import Probe
 
 LIMIT_REASONS = ("steps", "minutes", "until_return")
 
@@ -31,7 +31,7 @@ LIMIT_REASONS = ("steps", "minutes", "until_return")
 @dataclass
 class Run:
     settings: Settings
-    probe: "Probe"
+    probe: Probe
     protocol: dict[str, Any]
     factory: Callable | None
     started: float  # on the monotonic clock
@@ -82,19 +82,14 @@ def _lock(folder: RunFolder) -> filelock.BaseFileLock:
     return lock
 
 
-def _try_environment(settings: Settings, factory: Callable | None) -> "tuple[Probe, Any]":
-    from rainbowx_actors.probe import probe
-    from rainbowx_actors.source import find_source
-
+def _try_environment(settings: Settings, factory: Callable | None) -> tuple[Probe, Source]:
     source = find_source(settings.env, factory)
-    return probe(source), source
+    return try_out(source), source
 
 
 def _ready(
-    settings: Settings, probe: "Probe", source: Any, factory: Callable | None, started: float, asked: Layer
+    settings: Settings, probe: Probe, source: Source, factory: Callable | None, started: float, asked: Layer
 ) -> Run:
-    from rainbowx_actors.source import protocol
-
     if settings.agent.torso:
         from rainbowx_core.network import Network
 
@@ -107,7 +102,7 @@ def new_run(file: Layer, typed: Layer, factory: Callable | None, started: float,
     asked = configure.merge(file, typed)
     search_folders(os.getcwd())
     probe, source = _try_environment(configure.validate(asked, together=False), factory)
-    settings, notes = configure.complete(asked, probe, serial=serial, local=local)
+    settings, notes = defaults.complete(asked, probe, serial=serial, local=local)
     run = _ready(settings, probe, source, factory, started, asked)
     run.notes = notes
     return run
@@ -130,7 +125,12 @@ def reopen_run(
         probe, source = _try_environment(settings, factory)
         if probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
-        configure.require_fit(settings, probe, machine.resolve_device(settings.learner.device) if local else "cuda")
+        device = machine.resolve_device(settings.learner.device) if local else "cuda"
+        earlier_cores = max(layer["actor.count"], layer["learner.threads"])
+        if local and ("learner.device" in typed or earlier_cores > machine.cores()):  # it has moved
+            shares = defaults.share_cores(settings, probe, device, typed.get("actor.count"), serial=False)
+            settings = configure.validate(layer | shares | typed)
+        defaults.require_fit(settings, probe, device)
         folder.read_checkpoint(warn=lambda text: None)
         run = _ready(settings, probe, source, factory, started, typed)
     except BaseException:

@@ -13,7 +13,8 @@ from pathlib import Path
 from rainbowx import api, configure, discovery
 from rainbowx.configure import Layer
 from rainbowx.coordinator import TRANSPORT_PATIENCE_SECONDS
-from rainbowx.launch import Interrupts, Launch
+from rainbowx.interrupts import Interrupts
+from rainbowx.launch import Launch
 from rainbowx.process import Ticket, WorkerProcess
 from rainbowx.supervisor import Supervisor
 from rainbowx.transports.redis import RedisTransport

@@ -13,6 +13,9 @@ from rainbowx_core.messages import Event, Identity
 
 CRASH_LOOP = 3  # failures in a row, each soon after a start
 HEALTHY_SECONDS = 60
+# Kills from outside are no fault of a worker's, unless they come as regularly as the kernel's for lack of memory.
+KILL_LOOP = 10
+BRIEF_SECONDS = 8
 # How long each role has to stop in. Actors and the evaluator have nothing to save.
 STOP_SECONDS = {"actor": 2, "evaluator": 2, "learner": 60, "replay": 60}
 
@@ -31,6 +34,7 @@ class _Worker:
     handle: Handle
     started: float
     failures: int = 0
+    brief_lives: int = 0
 
 
 class Supervisor:
@@ -55,12 +59,12 @@ class Supervisor:
             if ended is None:
                 continue
             name = worker.identity.name
-            if time.monotonic() - worker.started > self.healthy_seconds or not ended.own_fault:
-                worker.failures = 0
-            worker.failures += ended.own_fault
-            if ended.fatal or worker.failures >= CRASH_LOOP:
+            life = time.monotonic() - worker.started
+            worker.failures = 1 + worker.failures * (life < self.healthy_seconds) if ended.own_fault else 0
+            worker.brief_lives = worker.brief_lives + 1 if life < BRIEF_SECONDS else 0
+            if ended.fatal or worker.failures >= CRASH_LOOP or worker.brief_lives >= KILL_LOOP:
                 self.workers.remove(worker)
-                how = "failed" if ended.fatal else f"failed {CRASH_LOOP} times in a row"
+                how = "failed" if ended.fatal else f"failed {max(worker.failures, worker.brief_lives)} times in a row"
                 raise RainbowxError(f"{name} {how}. {ended.cause}")
             self.tell(Event("restart", f"{name} is restarted. {ended.cause}", worker.identity.role))
             worker.identity = replace(worker.identity, restarts=worker.identity.restarts + 1)

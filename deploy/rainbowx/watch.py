@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from rainbowx.launch import Interrupts
+from rainbowx.interrupts import Interrupts
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.run_folder import find_runs
 from rainbowx_dashboard.feeds import ChannelFeed, Feed, FolderFeed

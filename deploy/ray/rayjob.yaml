@@ -1,4 +1,4 @@
-# Trains on Kubernetes with KubeRay. Build deploy/Dockerfile with --target ray, push it, put its name in
+# Trains on Kubernetes with KubeRay 1.6 or later. Build deploy/Dockerfile with --target ray, push it, put its name in
 # `image` below, and run: kubectl apply -f deploy/ray/rayjob.yaml
 apiVersion: v1
 kind: PersistentVolumeClaim

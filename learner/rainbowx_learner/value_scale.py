@@ -4,19 +4,10 @@ A transition's fixed point is reward / (1 - discount). Its target, reward + disc
 and z. So a support that holds every fixed point holds every target.
 """
 
-import os
-
-import numpy as np
-import torch
-from torch import Tensor
-
-from rainbowx_core.network import Network
-from rainbowx_core.settings import Settings
-
 HEADROOM = 1.25  # so that refits are rare
-KNEE = float(os.environ.get("KNEE", 0.25))
-PRIOR = float(os.environ.get("PRIOR", 1))
-UNIT = float(os.environ.get("UNIT", 0.1))
+# Both are shares of the typical fixed point.
+KNEE = 0.25  # where the atoms' spacing turns from even to geometric
+UNIT = 0.1  # what an output of 1 stands for, without atoms
 
 
 class ValueScale:
@@ -47,7 +38,7 @@ class ValueScale:
             # Atoms are evenly spaced up to about the knee and geometrically beyond, where they start less likely.
             knee = KNEE * typical
             spread = torch.linspace(np.arcsinh(self.low / knee), np.arcsinh(self.high / knee), network.atoms)
-            new, prior = knee * spread.sinh(), -PRIOR * spread.abs()
+            new, prior = knee * spread.sinh(), -spread.abs()
             mixing = _interpolation(old, new)
             if keep_outputs:
                 beyond = (new < old[0]) | (new > old[-1])

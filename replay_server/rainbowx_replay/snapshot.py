@@ -87,6 +87,8 @@ class Snapshot:
                     self.store.tree.set(self.store.newest_slots(len(masses)), masses)
                 if entry.counts.env_steps > counts.env_steps:
                     counts = entry.counts
+            if self.store.next_key == self._segments[-1][1]:  # it holds nothing, and its name may come up again
+                self._segments.pop()[0].unlink()
         return counts
 
     def append(self, block: Block, counts: Counts) -> None:

@@ -4,6 +4,13 @@ A transition's fixed point is reward / (1 - discount). Its target, reward + disc
 and z. So a support that holds every fixed point holds every target.
 """
 
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbowx_core.network import Network
+from rainbowx_core.settings import Settings
+
 HEADROOM = 1.25  # so that refits are rare
 # Both are shares of the typical fixed point.
 KNEE = 0.25  # where the atoms' spacing turns from even to geometric

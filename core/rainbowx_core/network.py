@@ -29,11 +29,11 @@ class Network(nn.Module):
 
     def __init__(self, settings: Settings, spec: Spec) -> None:
         super().__init__()
-        agent, env = settings.agent, settings.env
+        agent = settings.agent
         self.agent = agent
         self.spec = spec
         self.atoms = agent.atoms if agent.distributional else 1
-        inputs = [make_input(leaf, env.frame_stack, env.normalize) for leaf in spec.leaves]
+        inputs = [make_input(leaf, settings) for leaf in spec.leaves]
         self.inputs = nn.ModuleList(inputs)
         self.torso = make_torso(agent, spec, [module.shape for module in inputs]).eval()
         with torch.no_grad():

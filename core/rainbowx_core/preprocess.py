@@ -10,9 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Leaf, Spec
 
 CLIP = 10.0  # standard deviations
+LARGEST_SIDE = 100
 
 
 def split_leaves(spec: Spec, frames: Tensor) -> list[Tensor]:
@@ -101,13 +103,18 @@ class Image(Input):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, leaf: Leaf, stack: int, normalize: bool) -> None:
+    def __init__(self, leaf: Leaf, stack: int, normalize: bool, shrink: bool) -> None:
+        """With `shrink`, a large image is averaged down first, so that all later work is on few pixels."""
         super().__init__()
         self.leaf = leaf
         self.stack = stack
-        channels, (height, width) = math.prod(leaf.shape) // math.prod(leaf.sides), leaf.sides
+        shrinks = shrink and leaf.is_large_image
+        self.window = [math.ceil(side / LARGEST_SIDE) if shrinks else 1 for side in leaf.sides]
+        height, width = (math.ceil(side / size) for side, size in zip(leaf.sides, self.window, strict=True))
+        channels = math.prod(leaf.shape) // math.prod(leaf.sides)
         self.shape = (stack * channels, height, width)
         self.adapts = normalize and leaf.dtype != "bool"
+        self.fixed_scale = 1 / math.prod(self.window) / (255 if leaf.dtype == "uint8" else 1)
         if self.adapts:
             self.register_buffer("count", torch.zeros((), dtype=torch.float64))
             self.register_buffer("mean", torch.zeros(channels, height, width))
@@ -115,12 +122,7 @@ class Image(Input):
             self.register_buffer("high", -self.low)
             # These are spelt out as whole rows of pixels: broadcasting over a few channels is several times slower.
             self.register_buffer("shift", torch.zeros(height, width * self.shape[0]))
-            self.register_buffer("scale", torch.ones(width * self.shape[0]) / (255 if leaf.dtype == "uint8" else 1))
-
-    def _planes(self, values: Tensor) -> Tensor:
-        if self.leaf.channels_last:
-            values = values.movedim(-1, -3)
-        return values.reshape(values.shape[0], -1, *self.leaf.sides)
+            self.register_buffer("scale", torch.full((width * self.shape[0],), self.fixed_scale))
 
     def observe(self, values: Tensor) -> None:
         if not self.adapts:
@@ -131,24 +133,47 @@ class Image(Input):
         torch.minimum(self.low, self._planes(values.amin(0, True)).amin((0, 2, 3)).float(), out=self.low)
         torch.maximum(self.high, self._planes(values.amax(0, True)).amax((0, 2, 3)).float(), out=self.high)
         self.count += 1
-        self.mean += (self._planes(values[::7].float().mean(0, True))[0] - self.mean) / self.count
+        some = self._window_sums(self._planes(values[::7]))  # neighbouring frames are much alike
+        self.mean += (some.float().mean(0) - self.mean) / self.count
         shift = self.mean if values.is_floating_point() else self.mean.round()  # so that bfloat16 is exact too
         self.shift.copy_(shift.repeat(self.stack, 1, 1).permute(1, 2, 0).flatten(1))
-        scale = torch.where(self.high > self.low, 1 / (self.high - self.low), 0)
-        self.scale.copy_(scale.repeat(self.stack * self.leaf.sides[1]))
+        scale = torch.where(self.high > self.low, 1 / (self.high - self.low) / math.prod(self.window), 0)
+        self.scale.copy_(scale.repeat(self.stack * self.shape[2]))
 
     def forward(self, values: Tensor) -> Tensor:
+        planes = self._window_sums(self._planes(values))
         # bfloat16 holds every byte exactly, and halves the memory traffic.
-        halved = values.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
+        halved = planes.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
         dtype = torch.bfloat16 if halved else torch.float32
-        pixels = self._planes(values).to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
+        pixels = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
         if not self.adapts:
-            return pixels.mul_(1 / 255) if self.leaf.dtype == "uint8" else pixels
+            return pixels.mul_(self.fixed_scale)
         rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
-        return rows.view(-1, *self.leaf.sides, self.shape[0]).permute(0, 3, 1, 2)
+        return rows.view(-1, *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
+
+    def _planes(self, values: Tensor) -> Tensor:
+        if self.leaf.channels_last:
+            values = values.movedim(-1, -3)
+        return values.reshape(values.shape[0], -1, *self.leaf.sides)
+
+    def _window_sums(self, planes: Tensor) -> Tensor:
+        """Rows first, then columns. This is several times faster than converting every pixel and pooling."""
+        dtype = torch.int32 if planes.element_size() == 1 else torch.float32
+        for axis, size in zip((2, 3), self.window, strict=True):
+            if size > 1:
+                planes = planes.transpose(2, axis)
+                total = planes[:, :, ::size].to(dtype, copy=True)
+                for start in range(1, size):
+                    lines = planes[:, :, start::size]
+                    total[:, :, : lines.shape[2]] += lines.to(dtype)
+                planes = total.transpose(2, axis)
+        return planes
 
 
-def make_input(leaf: Leaf, stack: int, normalize: bool) -> Input:
+def make_input(leaf: Leaf, settings: Settings) -> Input:
+    stack, normalize, agent = settings.env.frame_stack, settings.env.normalize, settings.agent
     if leaf.kind == "category":
         return OneHot(leaf, stack)
-    return (Image if leaf.kind == "image" else Standardised)(leaf, stack, normalize)
+    if leaf.kind == "image":
+        return Image(leaf, stack, normalize, shrink=not (agent.linear or agent.torso))
+    return Standardised(leaf, stack, normalize)

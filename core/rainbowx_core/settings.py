@@ -103,7 +103,7 @@ class ReplaySettings(Section):
 class LearnerSettings(Section):
     device: str = setting("auto", "`auto`, `cpu`, `cuda` or `cuda:N`.", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
     precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "`auto` is bfloat16 on a GPU, and for large images on a CPU, where the hardware has it."
+        "auto", "`auto` is bfloat16 on a GPU, and for wide networks on a CPU, where the hardware has it."
     )
     threads: Count = setting(1, "CPU threads. The default follows from the machine and the network.", le=1024)
     batch_size: Count = setting(128, "Samples per update.", le=65536)

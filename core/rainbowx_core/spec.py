@@ -41,6 +41,10 @@ class Leaf(msgspec.Struct, frozen=True):
         """An image's height and width."""
         return self.shape[-3:-1] if self.channels_last else self.shape[-2:]
 
+    @property
+    def is_large_image(self) -> bool:
+        return self.kind == "image" and min(self.sides) >= LARGE_IMAGE_SIDE
+
     def find(self, observation: Any) -> np.ndarray:
         try:
             for key in self.path:
@@ -67,7 +71,7 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
 
     @property
     def has_large_image(self) -> bool:
-        return any(leaf.kind == "image" and min(leaf.sides) >= LARGE_IMAGE_SIDE for leaf in self.leaves)
+        return any(leaf.is_large_image for leaf in self.leaves)
 
     def legal(self, frames: Any) -> Any:
         """[..., actions] booleans from [..., frame_bytes] frames (NumPy or torch), or None without masks."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.imports import import_object
 from rainbowx_core.settings import AgentSettings
-from rainbowx_core.spec import LARGE_IMAGE_SIDE, Spec
+from rainbowx_core.spec import Leaf, Spec
 
 Shape = Sequence[int]
 
@@ -22,14 +22,10 @@ class _FlattenPixels(nn.Module):
 
 
 def _nature(channels: int, sides: Shape) -> list[nn.Module]:
-    """The convolutions of Mnih et al. 2015. Larger images are first averaged down to at most 128 a side."""
+    """The convolutions of Mnih et al. 2015."""
     layers: list[nn.Module] = []
-    height, width = (math.ceil(side / 128) for side in sides)
-    if (height, width) != (1, 1):
-        layers.append(nn.AvgPool2d((height, width), ceil_mode=True))
     # These strides cover every pixel only where a side is 4 more than a multiple of 8.
-    bottom, right = (4 - math.ceil(sides[0] / height)) % 8, (4 - math.ceil(sides[1] / width)) % 8
-    padding = (math.ceil(bottom / 2), math.ceil(right / 2))
+    padding = (math.ceil((4 - sides[0]) % 8 / 2), math.ceil((4 - sides[1]) % 8 / 2))
     for convolution in (nn.Conv2d(channels, 32, 8, 4, padding), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)):
         layers += [convolution, nn.ReLU(inplace=True)]
     return layers
@@ -44,9 +40,8 @@ def _grid(channels: int, sides: Shape) -> list[nn.Module]:
     return [*layers, nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
 
 
-def _image_torso(shape: Shape) -> nn.Module:
-    build = _nature if min(shape[1:]) >= LARGE_IMAGE_SIDE else _grid
-    layers = build(shape[0], shape[1:])
+def _image_torso(leaf: Leaf, shape: Shape) -> nn.Module:
+    layers = (_nature if leaf.is_large_image else _grid)(shape[0], shape[1:])
     for layer in layers:
         if isinstance(layer, nn.Conv2d) and layer.bias is not None:
             nn.init.zeros_(layer.bias)  # random ones would drown a small sprite
@@ -65,9 +60,11 @@ class Flat(nn.Module):
 class Standard(nn.Module):
     """Convolutions for each image, and one dense layer for everything else together."""
 
-    def __init__(self, shapes: list[Shape], hidden: int) -> None:
+    def __init__(self, spec: Spec, shapes: list[Shape], hidden: int) -> None:
         super().__init__()
-        self.images = nn.ModuleList(_image_torso(shape) for shape in shapes if len(shape) == 3)
+        self.images = nn.ModuleList(
+            _image_torso(*pair) for pair in zip(spec.leaves, shapes, strict=True) if pair[0].kind == "image"
+        )
         width = sum(shape[0] for shape in shapes if len(shape) == 1)
         self.dense = nn.Linear(width, hidden) if width else None
 
@@ -104,4 +101,4 @@ class Custom(nn.Module):
 def make_torso(agent: AgentSettings, spec: Spec, shapes: list[Shape]) -> nn.Module:
     if agent.linear:
         return Flat()
-    return Custom(agent.torso, spec, shapes) if agent.torso else Standard(shapes, agent.hidden)
+    return Custom(agent.torso, spec, shapes) if agent.torso else Standard(spec, shapes, agent.hidden)

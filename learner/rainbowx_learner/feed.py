@@ -47,6 +47,7 @@ class Feed:
         # No reply to an earlier learner has this number.
         self._request = Request(number=secrets.randbits(48), replay="", cursor=0)
         self._handed_out: tuple[bytes, Tensor] | None = None  # keys, and the priorities to return for them
+        self._refilling = False
         self._ask()
 
     def take(self, timeout: float) -> Batches | None:
@@ -62,9 +63,13 @@ class Feed:
             return None
         if reply.replay != self._request.replay:
             self.ring.cursor, self._handed_out = 0, None
+            self._refilling = self.updates > 0  # with frames that the statistics already hold
         self.env_steps = reply.env_steps
         for block in reply.frames:
-            self.observe(self.ring.add(block, reply.oldest_frame))
+            frames = self.ring.add(block, reply.oldest_frame)
+            if not self._refilling:
+                self.observe(frames)
+        self._refilling = self._refilling and not reply.keys
         self._ask_next(reply)
         return self._batches(reply) if reply.keys else None
 

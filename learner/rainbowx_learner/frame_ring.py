@@ -1,5 +1,6 @@
 """The learner's cache of decoded frames."""
 
+import numpy as np
 import torch
 import zstandard
 from torch import Tensor
@@ -57,7 +58,10 @@ class FrameRing:
                 f"The learner needs {nbytes / 1e9:.1f} GB of memory for the replay's frames, "
                 f"and {available_memory() / 1e9:.1f} GB is available. Lower replay.capacity."
             )
-        return torch.empty(rows, self.frame_bytes, dtype=torch.uint8, device=self.device if on_card else "cpu")
+        if on_card:
+            return torch.empty(rows, self.frame_bytes, dtype=torch.uint8, device=self.device)
+        # NumPy asks for huge pages, which are much quicker to fill for the first time and to gather from.
+        return torch.from_numpy(np.empty((rows, self.frame_bytes), np.uint8))
 
     def _write(self, address: int, frames: Tensor) -> None:
         first = address % len(self.frames)

@@ -11,13 +11,16 @@ from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
+WIDE_LAYER = 200_000  # weights, from which a CPU gains more by bfloat16 than it spends converting
 
-def _uses_bf16(settings: Settings, spec: Spec, device: torch.device) -> bool:
+
+def _uses_bf16(settings: Settings, network: Network, device: torch.device) -> bool:
     if settings.learner.precision != "auto":
         return settings.learner.precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return spec.has_large_image and torch.cpu._is_avx512_bf16_supported()
+    wide = network.spec.has_large_image or any(tensor.numel() >= WIDE_LAYER for tensor in network.parameters())
+    return wide and torch.cpu._is_avx512_bf16_supported()
 
 
 class Update:
@@ -29,8 +32,8 @@ class Update:
     def __init__(self, settings: Settings, spec: Spec, device: torch.device) -> None:
         self.settings = settings
         self.spec = spec
-        self.bf16 = _uses_bf16(settings, spec, device)
         self.online = Network(settings, spec).to(device)
+        self.bf16 = _uses_bf16(settings, self.online, device)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.target.inputs = self.online.inputs  # one set of observation statistics
         self.online.train()

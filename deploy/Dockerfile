@@ -4,7 +4,8 @@ FROM python:3.12-slim AS base
 ARG TORCH=torch
 RUN pip install --no-cache-dir "$TORCH"
 COPY . /src
-RUN pip install --no-cache-dir "/src[all]"
+ARG EXTRAS=all
+RUN pip install --no-cache-dir "/src[$EXTRAS]"
 RUN useradd --create-home --uid 1000 rainbowx && install -d -o rainbowx /runs
 
 # For KubeRay: the launcher starts Redis itself, and KubeRay's probes use wget.

@@ -68,8 +68,8 @@ class Role(ABC):
         gauges = self.gauges | {"memory_bytes": psutil.Process().memory_info().rss}
         place = socket.gethostname(), os.getpid()
         clock = time.monotonic() - self._started
-        self.channel.send(Report(self.identity, *place, clock, counters, gauges, self.returns, self.finished))
-        self.returns = []
+        if self.channel.send(Report(self.identity, *place, clock, counters, gauges, self.returns, self.finished)):
+            self.returns = []
         self._report_at = time.monotonic() + HEARTBEAT_SECONDS
 
     def warn(self, text: str) -> None:

@@ -64,7 +64,7 @@ class Evaluator(Role):
             confirmed = episodes.mean - margin(episodes.returns, 0.95) >= goal
         while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
             yield True
-        if not confirmed and self._clip_is_due():
+        if not confirmed and self._clip_is_due(weights.stamp):
             yield from self._film(weights.stamp, statistics.fmean(episodes.lengths))
         self.finished = weights.stamp.final
 
@@ -75,10 +75,10 @@ class Evaluator(Role):
         self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))
         return episodes
 
-    def _clip_is_due(self) -> bool:
-        """Filming takes 1% of the evaluator's time, or a tenth while someone watches."""
+    def _clip_is_due(self, stamp: Stamp) -> bool:
+        """Filming takes 1% of the evaluator's time, or a tenth while someone watches and for the last weights."""
         watcher, self.watcher = self.watcher, self.channel.latest(Watcher)
-        share = 0.01 if watcher == self.watcher else 0.1
+        share = 0.1 if stamp.final or watcher != self.watcher else 0.01
         return self.can_film and (time.monotonic() - self.filmed_at) * share >= self.film_seconds
 
     def _film(self, stamp: Stamp, steps: float) -> Iterator[object]:

@@ -110,6 +110,10 @@ class Tally:
         def rate(role: str, counter: str, seconds: float = WINDOW_SECONDS) -> float:
             return sum(member.rate(counter, seconds) for member in by_role[role])
 
+        # Actors that have just left still count toward the rate, so that a run's last row shows how it ran.
+        acting = by_role["actor"] + [
+            member for member in self.members.values() if member.departed and member.silence < 2
+        ]
         for name in ("env_steps", "updates", "replay_size"):
             row[name] = int(row[name])
         inserts, updates, batch_size = (
@@ -120,7 +124,7 @@ class Tally:
         row |= {
             "wall_seconds": wall_seconds,
             "samples": row["updates"] * batch_size,
-            "env_steps_per_second": rate("actor", "steps"),
+            "env_steps_per_second": sum(member.rate("steps") for member in acting),
             "inserts_per_second": inserts,
             "updates_per_second": updates,
             "samples_per_second": updates * batch_size,

@@ -97,10 +97,11 @@ class Chart {
 
   describe(plot) {
     const x = plot.data[0][plot.cursor.idx];
-    const items = this.lines.filter((line) => line.listed).map(({ name, colour, data: [xs, ys] }) => {
+    const items = this.lines.filter((line) => line.listed).map(({ name, colour, dash, data: [xs, ys] }) => {
       const value = x == null ? ys.at(-1) : ys[xs.findLastIndex((at) => at <= x)];
       const label = name === "train_return" ? "training" : this.metrics[name].label;
       const mark = dot(colour);
+      mark.classList.toggle("dashed", dash.length > 0);
       return element("span", "", mark, `${label} `, element("b", "", format(value, this.unit)));
     });
     if (x != null) items.push(element("span", "", `at ${format(x, this.metrics[this.axis].unit)}`));

@@ -6,13 +6,13 @@ export function drawPipeline(metrics, run, live) {
   const value = (name) => format(row[name], metrics[name].unit);
   const held = (part) => (live && row.bottleneck === part ? " held" : "");
 
-  const stage = (title, part, [rate, total], detail) => {
+  const stage = (title, part, [rate, total], ...detail) => {
     const name = live || !total ? rate : total;
     const unit = name === "replay_size" ? "stored" : name === "policy_lag" ? "updates of lag" : metrics[name].label;
     const card = element("div", `stage${held(part)}`,
       element("h3", "", title, element("span", "", held(part) ? "bottleneck" : "")),
       element("p", "big", live || total ? value(name) : "–", element("small", "", unit)),
-      element("p", "muted", detail));
+      element("p", "muted", ...detail));
     card.title = metrics[name].meaning;
     card.dataset.part = part;
     if (live && `${part}_busy` in row) {
@@ -24,9 +24,11 @@ export function drawPipeline(metrics, run, live) {
   const link = (text) => element("div", `link${held("transport")}`, element("b", "", "→"), live ? text : "");
 
   const frames = "frames" in row ? ` · ${live ? `${value("frames_per_second")} frames/s` : `${value("frames")} frames`}` : "";
+  const silent = live ? run.roles.filter((role) => role.role === "actor" && !role.alive).length : 0;
+  const alarm = silent ? element("b", "alarm", ` · ${silent} silent`) : "";
   const target = "target_ratio" in row ? ` of ${value("target_ratio")}` : "";
   document.getElementById("pipeline").replaceChildren(
-    stage("Actors", "actors", ["env_steps_per_second", "env_steps"], (live ? `${row.actors} running` : `${value("episodes")} episodes`) + frames),
+    stage("Actors", "actors", ["env_steps_per_second", "env_steps"], (live ? `${row.actors} running` : `${value("episodes")} episodes`) + frames, alarm),
     link(`${value("inserts_per_second")} inserts/s`),
     stage("Replay", "replay", ["replay_size", "replay_size"], `${value("replay_fill")} full · ${value("replay_bytes")}`),
     link(`ratio ${value("ratio")}${target}`),

@@ -1,5 +1,6 @@
 """The diagnosis, the page in a real browser, and what is exported."""
 
+import copy
 import csv
 import json
 import re
@@ -58,8 +59,7 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
         tmp_path,
     )
     transport, stop = MemoryTransport(), threading.Event()
-    reports = Channel(MemoryTransport(), "run")
-    reports.transport.pop = MemoryTransport.pop.__get__(transport)
+    reports = Channel(copy.copy(transport), "run")  # the same queues, but never slowed
     if slow == "transport":
         transport.pop = slowed(transport.pop, 0.2, only_if=bool)
     team = [

@@ -75,7 +75,15 @@ def train(
     factory = env if callable(env) else registered_factory(env)
     name = _importable_name(env) if callable(env) else env
     typed = configure.flatten(settings or {}) | options(
-        name, agent, preset, seed, actors, device, steps, minutes, until_return
+        env=name,
+        agent=agent,
+        preset=preset,
+        seed=seed,
+        actors=actors,
+        device=device,
+        steps=steps,
+        minutes=minutes,
+        until_return=until_return,
     )
     return start(config, typed, out, Launch(serial, redis, ray, port, quiet=quiet), started, factory)
 
@@ -96,15 +104,15 @@ def resume(
     quiet: bool = False,
 ) -> Result:
     """Continue a run, as `rainbowx resume` does. `env` is needed only if its function cannot be imported."""
-    typed = options(None, None, None, None, actors, device, steps, minutes, until_return)
+    typed = options(actors=actors, device=device, steps=steps, minutes=minutes, until_return=until_return)
     factory = env or registered_factory(RunFolder(os.path.expanduser(folder)).read_start()[0].env.id)
     return carry_on(folder, typed, Launch(serial, redis, ray, port, quiet=quiet), time.monotonic(), factory)
 
 
-def options(*values: Any) -> Layer:
-    """The settings that have an option of their own."""
-    keys = ("env.id", "agent.name", "run.preset", "run.seed", "actor.count", "learner.device", *configure.LIMITS)
-    return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+def options(**values: Any) -> Layer:
+    """The settings that have an option of their own, from the options that were given."""
+    keys = {"env": "env.id", "agent": "agent.name", "actors": "actor.count", "device": "learner.device"}
+    return {keys.get(name, f"run.{name}"): value for name, value in values.items() if value is not None}
 
 
 def start(

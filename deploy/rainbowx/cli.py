@@ -79,7 +79,17 @@ def train(
     from rainbowx import api, configure, launch
 
     typed = configure.parse_assignments(assignments or [])
-    typed |= api.options(env, agent, preset, seed, actors, device, steps, minutes, until_return)
+    typed |= api.options(
+        env=env,
+        agent=agent,
+        preset=preset,
+        seed=seed,
+        actors=actors,
+        device=device,
+        steps=steps,
+        minutes=minutes,
+        until_return=until_return,
+    )
     api.start(config, typed, out, launch.Launch(serial, redis, ray, port), _process_start())
 
 
@@ -99,7 +109,7 @@ def resume(
     """Continue a run, with its replay. Limits given here replace the earlier ones."""
     from rainbowx import api, launch
 
-    typed = api.options(None, None, None, None, actors, device, steps, minutes, until_return)
+    typed = api.options(actors=actors, device=device, steps=steps, minutes=minutes, until_return=until_return)
     api.carry_on(folder, typed, launch.Launch(serial, redis, ray, port), _process_start())
 
 
@@ -177,7 +187,16 @@ def learner(
 
     typed = configure.parse_assignments([*single_role.settings_variable(), *(assignments or [])])
     env = env or os.environ.get("RAINBOWX_ENV") or None
-    typed |= api.options(env, agent, preset, seed, None, device, steps, minutes, until_return)
+    typed |= api.options(
+        env=env,
+        agent=agent,
+        preset=preset,
+        seed=seed,
+        device=device,
+        steps=steps,
+        minutes=minutes,
+        until_return=until_return,
+    )
     single_role.lead(redis, config, typed, out, _process_start())
 
 
@@ -230,6 +249,7 @@ def bench(
 def main() -> None:
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # whatever wants more threads asks for them
         os.environ[variable] = "1"
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # rendering is to arrays, never to a window
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     try:
         app(prog_name="rainbowx")

@@ -1,7 +1,12 @@
 """All roles in this process, taking turns in a fixed order, so that a seed gives the same run."""
 
-from collections.abc import Callable, Iterable
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
+import numpy as np
+
+from rainbowx_core.machine import keep_freed_memory
 from rainbowx_core.messages import Identity
 from rainbowx_core.role import Role
 
@@ -39,3 +44,20 @@ class SerialTeam:
 
     def kill(self) -> None:
         self.roles.clear()
+
+
+@contextmanager
+def borrowed_process(count: int) -> Iterator[None]:
+    """A serial run borrows the caller's process, and gives its threads and random state back."""
+    import torch
+
+    keep_freed_memory()
+    threads, states = torch.get_num_threads(), (random.getstate(), np.random.get_state(), torch.get_rng_state())
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])

@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from rainbowx.launch import open_transport
 from rainbowx.process import Ticket, WorkerProcess
 from rainbowx.roles import make_role
 from rainbowx.run import Run
+from rainbowx.transports.choice import open_transport
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights

@@ -27,6 +27,22 @@ def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
     np.testing.assert_allclose(policy.q_values(np.zeros(1)), payouts, atol=0.05 * max(map(abs, payouts)))
 
 
+@pytest.mark.parametrize("agent", ["rainbow", "dqn"])
+def test_rewards_that_grow_a_millionfold_in_mid_run_are_learnt(agent):
+    class LateJackpot(toys.Bandit):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            self.payouts = (0.001, 0.002) if self.steps < 100 else (1000, 2000)
+            return super().step(action)
+
+    settings = SETTLING | {"replay.capacity": 500}
+    policy = rainbowx.load(quick_train(LateJackpot, "run", 3500, settings, agent=agent), "latest")
+    np.testing.assert_allclose(policy.q_values(np.zeros(1))[1], 2000, rtol=0.1)
+    assert policy.act(np.zeros(1)) == 1
+
+
 @pytest.mark.parametrize(("agent", "reward"), [("rainbow", 1), ("dqn", 1), ("rainbow", 500), ("c51", 0.001)])
 def test_a_time_limit_is_not_death(agent, reward):
     policy = quick_train(partial(toys.time_limited, reward), "run", 3000, SETTLING, agent=agent).policy()

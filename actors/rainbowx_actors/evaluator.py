@@ -59,9 +59,10 @@ class Evaluator(Role):
         goal, confirmed = self.settings.run.until_return, False
         episodes = yield from self._play(self.episodes)
         if goal is not None and episodes.mean >= goal:
-            # Some evaluation is bound to be lucky, so fresh episodes must show the goal with 95% confidence.
+            # Some evaluation is bound to be lucky, so fresh episodes must clear the goal by enough that the user's
+            # own repeat of them would reach it too. Two means differ by √2 times the error of one.
             episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
-            confirmed = episodes.mean - margin(episodes.returns, 0.95) >= goal
+            confirmed = episodes.mean - 2**0.5 * margin(episodes.returns, 0.975) >= goal
         while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
             yield True
         if not confirmed and self._clip_is_due(weights.stamp):

@@ -80,7 +80,7 @@ def require_fit(settings: Settings, probe: Probe, device: str) -> None:
         raise RainbowxError(
             f"A replay of {settings.replay.capacity:,} transitions needs about {needed / 1e9:,.1f} GB of memory, "
             f"and {available / 1e9:.1f} GB is available. "
-            f"Set replay.capacity to at most {int(0.8 * available / needed * settings.replay.capacity):,}."
+            f"Set replay.capacity to at most {int(0.8 * available / needed * settings.replay.capacity):_}."
         )
     block_bytes = sizing.block_frames(settings) * probe.spec.frame_bytes
     if block_bytes > sizing.MAX_BLOCK_BYTES:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from rigs import RAINBOWX, Command, Redis, Watch, sets, until
+from rigs import RAINBOWX, Command, Redis, Watch, address_of, sets, until
 
-__all__ = ["RAINBOWX", "Command", "Redis", "Watch", "scratch_folder", "sets", "training", "until"]
+__all__ = ["RAINBOWX", "Command", "Redis", "Watch", "address_of", "scratch_folder", "sets", "training", "until"]
 
 
 @contextmanager

@@ -5,11 +5,10 @@ a share of all that the run's processes use.
 """
 
 import json
-import re
 import time
 from urllib.request import urlopen
 
-from harness import RAINBOWX, Command, scratch_folder, sets, training, until
+from harness import RAINBOWX, Command, address_of, scratch_folder, sets, training
 
 SECONDS = 15
 
@@ -18,10 +17,6 @@ def look(address):
     """What an open page fetches each second, and a Prometheus scrape besides."""
     for path in ("api/runs", "api/runs/0/history", "metrics"):
         urlopen(f"{address}/{path}").read()
-
-
-def address_of(command):
-    return until(lambda: re.search(r"Dashboard: (\S+)", command.output))[1]
 
 
 def measure(label, env, settings, watched=False):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -124,6 +125,10 @@ class Command:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+
+
+def address_of(command):
+    return until(lambda: re.search(r"Dashboard: (\S+)", command.output), what="the dashboard")[1]
 
 
 class Watch:

@@ -31,7 +31,7 @@ from rainbowx_dashboard.diagnosis import diagnose
 from rainbowx_dashboard.feeds import read_state
 from rainbowx_dashboard.report import write_report
 from rainbowx_dashboard.server import DEFAULT_PORT
-from rigs import SMALL, Roles, Watch, quick_train, sets, until
+from rigs import SMALL, Roles, Watch, address_of, quick_train, sets, until
 
 expect.set_options(timeout=60_000)
 HOSTILE = '<img src=x onerror="document.title=1">"\\'
@@ -104,10 +104,6 @@ def page(need):
         yield page
         browser.close()
     assert problems == []
-
-
-def address_of(command):
-    return until(lambda: re.search(r"Dashboard: (\S+)", command.output), what="the dashboard")[1]
 
 
 def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):

@@ -89,6 +89,10 @@ def validate(layer: Layer, *, together: bool = True) -> Settings:
         raise RainbowxError(f"Bad settings: {problem}.") from None
 
 
+def revise(settings: Settings, changes: Layer) -> Settings:
+    return validate(flatten(settings.to_tables()) | changes)
+
+
 def _choose(kind: str, name: str, known: Mapping[str, Layer]) -> Layer:
     if name not in known:
         raise RainbowxError(f"Unknown {kind} '{name}'.{suggest(name, known)} The {kind}s are {', '.join(known)}.")

@@ -50,6 +50,7 @@ class Coordinator:
         self._transport_away = False
         self._dropped_told = self.tally.values["dropped_messages"]
         self._last_evaluation = ""
+        self._offer_checkpoint()
         self._announce()
 
     @property
@@ -157,8 +158,6 @@ class Coordinator:
             self.channel.publish(Checkpoint(data))
 
     def _announce(self) -> None:
-        if not self.plan.beat:
-            self._offer_checkpoint()
         self.plan = replace(self.plan, env_steps=int(self.tally.values["env_steps"]), beat=time.time())
         self.channel.publish(self.plan)
 

@@ -155,8 +155,7 @@ class RayCluster:
         cores = min(threads, widest, total - 1)
         self.fills_cluster = "actor.count" not in run.asked
         self.actors = self._spare_cores(cores) if self.fills_cluster else settings.actor.count
-        layer = configure.flatten(settings.to_tables()) | {"actor.count": self.actors, "learner.threads": threads}
-        run.settings = configure.validate(layer)
+        run.settings = configure.revise(settings, {"actor.count": self.actors, "learner.threads": threads})
         return {
             "actor": {"num_cpus": 1},
             "evaluator": {"num_cpus": 0},

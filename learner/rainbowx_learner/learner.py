@@ -58,7 +58,7 @@ class Learner(Role):
         self._measure()
         if time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
             self._save()
-        if self.channel.latest(Stamp) != self._stamp:  # the transport has lost them
+        if self.channel.latest(Stamp) != self._weights.stamp:  # the transport has lost them
             self.channel.publish_weights(self._weights)
 
     def close(self) -> None:
@@ -90,8 +90,8 @@ class Learner(Role):
 
     def _publish(self, final: bool = False) -> None:
         start = time.monotonic()
-        self._stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final)
-        self._weights = Weights(self._stamp, self.update.online.pack())
+        stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final)
+        self._weights = Weights(stamp, self.update.online.pack())
         self.channel.publish_weights(self._weights)
         self.counters["broadcasts"] += 1
         self._publish_after_updates = self.updates + self.settings.learner.publish_every_updates

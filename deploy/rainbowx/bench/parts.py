@@ -48,12 +48,12 @@ def replay(rig: Rig, seconds: float) -> dict[str, Any]:
 
 def _service_alone(rig: Rig, seconds: float) -> dict[str, Any]:
     """Messages are encoded and decoded, but cross no socket."""
-    layer = configure.flatten(rig.settings.to_tables())
     blocks, block_size = rig.blocks(), rig.settings.actor.block_size
     fitting = int(2e9 / max(1, len(next(blocks).frames) / block_size))
-    layer["replay.capacity"] = capacity = max(rig.settings.replay.capacity, min(LARGE_REPLAY, fitting))
+    capacity = max(rig.settings.replay.capacity, min(LARGE_REPLAY, fitting))
     channel = Channel(MemoryTransport(), rig.id)
-    plan = replace(rig.plan, settings=configure.validate(layer).model_dump(mode="json"))
+    settings = configure.revise(rig.settings, {"replay.capacity": capacity})
+    plan = replace(rig.plan, settings=settings.model_dump(mode="json"))
     service = ReplayService(plan, channel, Identity("replay"))
 
     def insert() -> float:
@@ -151,7 +151,7 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
     """A real run, timed from its first update."""
     run = rig.run
     minutes = (run.seconds + START_SECONDS + seconds) / 60
-    run.settings = configure.validate(configure.flatten(run.settings.to_tables()) | {"run.minutes": minutes})
+    run.settings = configure.revise(run.settings, {"run.minutes": minutes})
     launch = Launch(redis=rig.redis, port=0, quiet=True, final_evaluation=False)
     summary = execute(run, launch, lambda: run.create_folder(rig.scratch / "run"))
     rows = [row for row in read_records(run.folder.metrics) if row["updates"] and row["wall_seconds"] <= 60 * minutes]

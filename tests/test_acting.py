@@ -3,6 +3,8 @@ import pytest
 import torch
 
 import toys
+from rainbowx_core import machine
+from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION
 from rainbowx_core.network import Network
 from rigs import Roles
@@ -89,3 +91,9 @@ def test_bfloat16_gives_nearly_the_same_outputs_in_float32():
         network.from_frames(frames, network.draw(torch.Generator().manual_seed(0), b), b) for b in (False, True)
     )
     torch.testing.assert_close(fast, exact, atol=0.03, rtol=0)
+
+
+def test_acting_on_a_gpu_that_is_not_there_is_refused(monkeypatch):
+    monkeypatch.setattr(machine, "_gpu_count", lambda: 0)
+    with pytest.raises(RainbowxError, match="'cuda' is not available"):
+        Roles(toys.Bandit, {"actor.device": "cuda"})

@@ -5,10 +5,12 @@ import torch
 
 import rainbowx
 import toys
-from rainbowx_core.messages import Frames
 from rainbowx_learner import frame_ring
+from rainbowx_learner.frame_ring import FrameRing
+from rainbowx_learner.tile_ring import TileRing
 from rainbowx_learner.update import Update
 from rigs import quick_train
+from test_cache import check_against_a_dictionary
 from test_losses import filled_update
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -16,8 +18,9 @@ CUDA = torch.device("cuda:0")
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_captured_update_equals_the_eager_one(precision):
-    captured = filled_update({"agent.noisy": False, "learner.precision": precision}, CUDA)
+@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "quantile"}, {"agent.munchausen": True}], ids=str)
+def test_the_captured_update_equals_the_eager_one(precision, switches):
+    captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
     eager = Update(captured.settings, captured.spec, CUDA)
     eager.load_state(captured.state())
     eager.stacks.copy_(captured.stacks)
@@ -39,8 +42,9 @@ def losses_without_learning(update, between=lambda: None):
     return first, update.loss.item()
 
 
-def test_the_noise_changes_between_replays():
-    first, second = losses_without_learning(filled_update({}, CUDA))
+@pytest.mark.parametrize("settings", [{}, {"agent.name": "iqn"}], ids=str)
+def test_the_noise_and_the_levels_change_between_replays(settings):
+    first, second = losses_without_learning(filled_update(settings, CUDA))
     assert first != pytest.approx(second)
 
 
@@ -57,16 +61,26 @@ def test_a_new_target_and_a_new_learning_rate_take_effect():
 
 
 @pytest.mark.parametrize("share", [0.7, 0])
-def test_the_ring_gives_the_same_frames_from_the_card_and_from_the_host(share, monkeypatch):
-    import zstandard
-
+@pytest.mark.parametrize("kind", [FrameRing, TileRing])
+def test_the_cache_is_exact_on_the_card_and_on_the_host(kind, share, monkeypatch):
     monkeypatch.setattr(frame_ring, "GPU_SHARE", share)
-    ring, frames = frame_ring.FrameRing(10, 16, CUDA), torch.randint(256, (7, 16), dtype=torch.uint8)
-    assert ring.frames.is_cuda == bool(share)
-    ring.add(Frames(8, 7, zstandard.compress(frames.numpy().tobytes())), oldest=8)
-    out = torch.empty_like(frames, device=CUDA)
-    ring.gather(torch.arange(8, 15, device=ring.frames.device) % 10, out)
-    assert (out.cpu() == frames).all()
+    ring = kind(400, 7056, CUDA, print)
+    check_against_a_dictionary(ring, 7056, 900, CUDA)
+    assert ring.rows.is_cuda == bool(share)
+
+
+def test_a_cache_that_outgrows_the_card_moves_to_the_host(monkeypatch):
+    ring = TileRing(400, 7056, CUDA, print)
+    monkeypatch.setattr(frame_ring, "GPU_SHARE", 0)
+    check_against_a_dictionary(ring, 7056, 900, CUDA)
+    assert ring.pages.is_cpu
+
+
+@pytest.mark.parametrize("norm", ["spectral", "layer"])
+def test_btr_learns_with_its_actors_on_the_gpu(norm):
+    settings = {"agent.convolutions": "impala", "agent.impala_norm": norm, "actor.device": "cuda"}
+    result = quick_train(lambda: toys.Signal("colour_last"), "run", settings=settings, agent="btr", device="cuda")
+    assert result.best_return == 1
 
 
 @pytest.mark.parametrize("kind", ["nested", "colour_last"])

@@ -18,10 +18,10 @@ from rigs import Roles
 CPU = torch.device("cpu")
 
 
-def stacks_of(feed, rows, roles):
+def stacks_of(feed, places, roles):
     """[2, batch, stack, frame_bytes]"""
-    out = torch.empty(len(rows), roles.spec.frame_bytes, dtype=torch.uint8)
-    feed.ring.gather(rows, out)
+    out = torch.empty(len(places), roles.spec.frame_bytes, dtype=torch.uint8)
+    feed.ring.gather(places, out)
     return out.view(2, roles.settings.learner.batch_size, -1, roles.spec.frame_bytes)
 
 
@@ -76,14 +76,14 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
     for turn in range(40):
         if turn % 25 == 0:
             roles.channel.receive([Request])
-            feed = Feed(roles.settings, roles.spec, roles.channel, CPU, lambda frames: None)
+            feed = Feed(roles.settings, roles.spec, roles.channel, CPU)
         service._insert(roles.block_from(actors[turn % 3 % 2]))
         batches = None
         while batches is None:
             service.step(0)
             batches = feed.take(0)
         batches.priorities.fill_(1)
-        states, next_states = stacks_of(feed, batches.rows[0], roles).view(torch.int64).tolist()
+        states, next_states = stacks_of(feed, batches.places[0], roles).view(torch.int64).tolist()
         for state, next_state, (action, reward, discount, _) in zip(
             states, next_states, batches.columns[0].T.tolist(), strict=True
         ):
@@ -94,11 +94,10 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
     assert len(seen) == 40 * block_size == service.env_steps  # one transition for each real step
 
 
-@pytest.mark.parametrize("distributional", [True, False])
-def test_the_actor_and_the_learner_give_the_same_priority(distributional):
-    settings = {
+@pytest.mark.parametrize("head", [{}, {"agent.distributional": False}, {"agent.distribution": "quantile"}], ids=str)
+def test_the_actor_and_the_learner_give_the_same_priority(head):
+    settings = head | {
         "agent.noisy": False,
-        "agent.distributional": distributional,
         "env.frame_stack": 2,
         "env.normalize": False,
         "replay.min_size": 1,
@@ -113,12 +112,12 @@ def test_the_actor_and_the_learner_give_the_same_priority(distributional):
     roles.publish(update.online, env_steps=15_000)  # half of the actions are random
     block, service = roles.block_from(roles.make("actor")), roles.make("replay")
     service._insert(block)
-    feed = Feed(roles.settings, roles.spec, roles.channel, CPU, lambda frames: None)
+    feed = Feed(roles.settings, roles.spec, roles.channel, CPU)
     service.step(0)
     reply = roles.channel.receive([Reply])
     roles.channel.send(reply)
     batches, keys = feed.take(0), np.frombuffer(reply.keys, np.int64)
-    update.stacks.copy_(stacks_of(feed, batches.rows[0], roles))
+    update.stacks.copy_(stacks_of(feed, batches.places[0], roles))
     update.columns.copy_(batches.columns[0])
     update()
     priorities = update.priorities.numpy()

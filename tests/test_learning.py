@@ -17,10 +17,13 @@ SETTLING = {"agent.gamma": 0.9, "learner.learning_rate": 3e-3, "learner.learning
 def test_each_agent_learns_the_true_q_values(agent):
     faster = {"learner.learning_rate": 0.1} if agent == "linear" else {}
     policy = quick_train(toys.Chain, "run", 3000, SETTLING | faster, agent=agent).policy()
-    np.testing.assert_allclose([policy.q_values(0), policy.q_values(1)], [[0.2, 0.9], [1, 1]], atol=0.08)
+    q_values = np.array([policy.q_values(0), policy.q_values(1)])
+    # Munchausen keeps the best action's value, and takes up to 0.9 of a typical reward off the others'.
+    lowered = 0.9 * float(policy.network.reward_unit) * policy.settings.agent.munchausen
+    np.testing.assert_allclose(q_values, [[0.2 - lowered, 0.9], [1, 1]], atol=0.08)
 
 
-@pytest.mark.parametrize("agent", ["rainbow", "dqn"])
+@pytest.mark.parametrize("agent", ["rainbow", "dqn", "qr"])
 @pytest.mark.parametrize("payouts", [(50, 100), (0.001, 0.003), (-5000, 3000)])
 def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
     policy = quick_train(partial(toys.Bandit, payouts), "run", 2000, SETTLING, agent=agent).policy()
@@ -74,6 +77,9 @@ def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
         **{f"agent.{switch}": False for switch in ("double", "prioritized", "dueling", "distributional", "noisy")},
         "agent.n_step": 1,
         "agent.linear": True,
+        "agent.munchausen": True,
+        "agent.distribution": "implicit",
+        "actor.precision": "bfloat16",
         "agent.layer_norm": False,
         "agent.epsilon": "ladder",
         "agent.support": [-5, 5],

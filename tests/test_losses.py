@@ -9,7 +9,7 @@ import torch
 import toys
 from rainbowx_core.dense import Dense
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.losses import categorical_loss, project, scalar_loss
+from rainbowx_core.losses import categorical_loss, munchausen, project, quantile_loss, scalar_loss
 from rainbowx_core.messages import TRANSITION
 from rainbowx_learner import checkpoint
 from rainbowx_learner.update import Update
@@ -17,6 +17,13 @@ from rainbowx_learner.value_scale import ValueScale
 from rigs import Roles
 
 CPU = torch.device("cpu")
+MIDPOINTS = [1 / 6, 3 / 6, 5 / 6]
+HEADS = {
+    "scalar": {"agent.distributional": False},
+    "categorical": {"agent.distribution": "categorical", "agent.atoms": 7},
+    "quantile": {"agent.distribution": "quantile", "agent.quantiles": 3},
+    "implicit": {"agent.distribution": "implicit", "agent.quantiles": 3},
+}
 
 
 def naive_projection(values, probabilities, support):
@@ -56,6 +63,14 @@ def test_losses_by_hand():
     # In units of 2, the targets are 1/2 + 0.5 × 2 = 1.5 and 8/2 = 4: errors of 0.5 and 3.
     loss, priority = scalar_loss(t([[1.0], [1]]), t([[2.0], [9]]), t([1.0, 8]), t([0.5, 0]), t([2.0]))
     assert (loss.tolist(), priority.tolist()) == ([0.5**2 / 2, 3 - 0.5], [0.5, 3])
+    # The targets are 1 + 0.5 × (0, 4) = (1, 3). The quantile at level 1/4 is 0: below both, by 1 and 3.
+    # That at 3/4 is 2: above one by 1, which weighs 1/4, and below the other by 1, which weighs 3/4.
+    loss, priority = quantile_loss(t([[0.0, 2]]), t([[0.0, 4]]), t([1.0]), t([0.5]), t(1.0), t([[0.25, 0.75]]))
+    assert (loss.item(), priority.item()) == (0.25 * (0.5 + 2.5) / 2 + (0.25 * 0.5 + 0.75 * 0.5) / 2, 1)
+    # With a unit of 2, tau is 0.06. An action 5 behind the best has its log-policy clipped at -2.
+    # The two legal next actions tie, so the entropy is ln 2.
+    bonus, policy = munchausen(t([[5.0, 0, 0]]), t([1]), t([[1.0, -torch.inf, 1]]), t([0.5]), t(2.0))
+    assert (bonus.item(), policy.tolist()) == (pytest.approx(0.9 * -2 + 0.5 * 0.06 * np.log(2)), [[0.5, 0, 0.5]])
 
 
 def test_a_noisy_layer_follows_the_paper():
@@ -85,53 +100,92 @@ def filled_update(settings, device=CPU):
     return update
 
 
-def naive_outputs(network, layers, frame):
+def naive_outputs(network, layers, frame, levels=None):
     """[actions, atoms] for one frame of the Masked environment."""
     agent, x = network.agent, torch.eye(2)[int(frame[0, 0])]
-    for_advantages = for_value = x
     if not agent.linear:
         x = (network.torso.dense.weight @ x + network.torso.dense.bias).relu()
-        x = layers[0]((x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt()).relu()
-        for_advantages, for_value, layers = x[: agent.hidden], x[agent.hidden :], layers[1:]
-    outputs = layers[0](for_advantages).view(3, -1)
-    return outputs - outputs.mean(0) + layers[1](for_value) if agent.dueling else outputs
+        x = (x - x.mean()) / (x.var(correction=0) + 1e-5).sqrt()
+
+    def head(x):
+        for_advantages = for_value = x
+        if not agent.linear:
+            x = layers[0](x).relu()
+            for_advantages, for_value = x[: agent.hidden], x[agent.hidden :]
+        outputs = layers[not agent.linear](for_advantages).view(3, -1)
+        return outputs - outputs.mean(0) + layers[-1](for_value) if agent.dueling else outputs
+
+    if agent.head != "implicit":
+        return head(x)
+    cosines = [torch.cos(np.pi * torch.arange(64) * level) for level in levels or MIDPOINTS]
+    return torch.cat([head(x * network.embedding(row).relu()) for row in cosines], 1)
 
 
+def naive_q_values(network, outputs, frame):
+    """By legal action."""
+    return {
+        action: float(row.softmax(0) @ network.support if network.agent.head == "categorical" else row.mean())
+        for action, row in enumerate(outputs.detach())
+        if frame[0, 8 + action]
+    }
+
+
+def naive_log_policy(q_values):
+    scaled = {action: (q - max(q_values.values())) / 0.03 for action, q in q_values.items()}
+    return {action: x - np.log(sum(map(np.exp, scaled.values()))) for action, x in scaled.items()}
+
+
+def naive_loss(network, taken, values, policy, reward, discount, levels):
+    """`policy` holds the probability of each bootstrap action."""
+    if network.agent.head == "categorical":
+        support, wanted = network.support.tolist(), 0
+        for action, chance in policy.items():
+            moved = [reward + discount * z for z in support]
+            wanted += chance * torch.tensor(naive_projection(moved, values[action].softmax(0).tolist(), support))
+        return -wanted @ taken.log_softmax(0)
+
+    def huber(error):
+        return error**2 / 2 if abs(error) < 1 else abs(error) - 0.5
+
+    targets = (reward + discount * sum(chance * values[action] for action, chance in policy.items())).tolist()
+    if network.agent.head == "scalar":
+        return huber(targets[0] - taken[0])
+    pairs = itertools.product(zip(taken, levels, strict=True), targets)
+    return sum(abs(level - float(goal < ours)) * huber(goal - ours) for (ours, level), goal in pairs) / len(targets)
+
+
+@pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize(
     "switches", list(itertools.product([False, True], repeat=5)), ids=lambda s: "".join("01"[x] for x in s)
 )
-def test_the_update_equals_a_naive_one(switches):
-    names = ("agent.double", "agent.dueling", "agent.distributional", "agent.noisy", "agent.linear")
-    update = filled_update(dict(zip(names, switches, strict=True)) | {"learner.max_gradient_norm": 0.5})
+def test_the_update_equals_a_naive_one(head, switches):
+    names = ("agent.double", "agent.dueling", "agent.munchausen", "agent.noisy", "agent.linear")
+    update = filled_update(dict(zip(names, switches, strict=True)) | HEADS[head] | {"learner.max_gradient_norm": 0.5})
     twin = Update(update.settings, update.spec, CPU)
     twin.load_state(update.state())
     online, target, agent, learner = twin.online, twin.target, update.settings.agent, update.settings.learner
     optimiser = torch.optim.Adam(online.parameters(), learner.learning_rate, eps=learner.adam_epsilon)
-
-    def mean(outputs):
-        return outputs.softmax(0) @ online.support if agent.distributional else outputs[0]
 
     for seed in range(2):
         torch.manual_seed(seed)
         update()
         torch.manual_seed(seed)
         online_layers, target_layers, losses = online.draw(), target.draw(), []
-        for state, after, (action, reward, discount, weight) in zip(
-            *update.stacks, update.columns.T.tolist(), strict=True
+        levels = [torch.rand(12, 3).tolist() if head == "implicit" else [MIDPOINTS] * 12 for _ in range(2)]
+        for state, after, (action, reward, discount, weight), target_levels, own_levels in zip(
+            *update.stacks, update.columns.T.tolist(), *levels, strict=True
         ):
-            values = naive_outputs(target, target_layers, after)
+            values = naive_outputs(target, target_layers, after, target_levels).detach()
             choices = naive_outputs(online, online_layers, after) if agent.double else values
-            best = max((a for a in range(3) if after[0, 8 + a]), key=lambda a, choices=choices: mean(choices[a]))
-            taken = naive_outputs(online, online_layers, state)[int(action)]
-            if agent.distributional:
-                support = online.support.tolist()
-                wanted = naive_projection(
-                    [reward + discount * z for z in support], values[best].softmax(0).tolist(), support
-                )
-                losses.append(-weight * torch.tensor(wanted) @ taken.log_softmax(0))
-            else:
-                error = (reward + discount * values[best, 0] - taken[0]).abs()
-                losses.append(weight * (error**2 / 2 if error < 1 else error - 0.5))
+            q_values = naive_q_values(online, choices, after)
+            policy = {max(q_values, key=q_values.get): 1}
+            if agent.munchausen:
+                now = naive_q_values(target, naive_outputs(target, target_layers, state), state)
+                reward += 0.9 * max(-1, 0.03 * naive_log_policy(now).get(int(action), -np.inf))
+                policy = {a: float(np.exp(log)) for a, log in naive_log_policy(q_values).items()}
+                reward -= discount * 0.03 * sum(policy[a] * log for a, log in naive_log_policy(q_values).items())
+            taken = naive_outputs(online, online_layers, state, own_levels)[int(action)]
+            losses.append(weight * naive_loss(online, taken, values, policy, float(reward), discount, own_levels))
         loss = torch.stack(losses).mean()
         optimiser.zero_grad()
         loss.backward()
@@ -168,9 +222,10 @@ def test_what_is_not_finite_is_never_learnt_published_or_saved():
             keep()
 
 
-@pytest.mark.parametrize("distributional", [True, False])
-def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(distributional):
-    roles = Roles(toys.Masked, {"agent.distributional": distributional})
+@pytest.mark.parametrize("head", HEADS)
+def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(head):
+    categorical = head == "categorical"
+    roles = Roles(toys.Masked, HEADS[head] | ({"agent.atoms": 51} if categorical else {}))
     update, rng = Update(roles.settings, roles.spec, CPU), np.random.default_rng(0)
     network, scale = update.online, ValueScale(roles.settings, update.online, update.target)
     for size in (0, 1e-3, 1e-3, 2e-3, 5, 4000):
@@ -179,10 +234,10 @@ def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(distributional):
         fitted, span = bool(network.fitted.any()), float(network.support.abs().max())
         before = network.q_values(network.from_frames(update.stacks[0]))
         scale.cover(transitions)
-        if distributional:
+        if categorical:
             targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.support.numpy()
             assert network.support[0] <= targets.min() and targets.max() <= network.support[-1]
-        if (fitted and size < 1) or (fitted and not distributional):
+        if (fitted and size < 1) or (fitted and not categorical):
             torch.testing.assert_close(
                 network.q_values(network.from_frames(update.stacks[0])), before, atol=0.05 * span, rtol=0
             )

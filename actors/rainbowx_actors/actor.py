@@ -8,6 +8,7 @@ import torch
 from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.source import Source
 from rainbowx_actors.vector import explore, make_vector, pushed
+from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Block, Stamp
 from rainbowx_core.network import Network
 from rainbowx_core.role import Role
@@ -18,8 +19,10 @@ class Actor(Role):
     def __init__(self, *arguments: Any, source: Source) -> None:
         super().__init__(*arguments)
         settings = self.settings
-        self.network = Network(settings, self.spec).requires_grad_(False)
-        self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**63)))
+        self.device = resolve_device(settings.actor.device)
+        self.network = Network(settings, self.spec).requires_grad_(False).to(self.device)
+        self.bf16 = self.network.suits_bf16(settings.actor.precision)
+        self.generator = torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
         self.envs = make_vector(source, settings.actor.envs, self.spec)
         self.stacks = self.envs.reset(self.rng)[:, None].repeat(settings.env.frame_stack, 1)
         self.builder = BlockBuilder(settings, self.spec.frame_bytes, self.network.atoms)
@@ -35,7 +38,7 @@ class Actor(Role):
         if self.unsent is None:
             self._act()
             if self.builder.full:
-                self.unsent = self.builder.cut(self.network.support, self.stamp.updates)
+                self.unsent = self.builder.cut(self.network, self.stamp.updates)
             return True
         if not self.channel.send(self.unsent, timeout):
             return False
@@ -50,7 +53,7 @@ class Actor(Role):
 
     def _act(self) -> None:
         if self.steps_on_draw % self.settings.actor.noise_every_steps == 0:
-            self.layers = self.network.draw(self.generator)
+            self.layers = self.network.draw(self.generator, self.bf16)
         self.steps_on_draw += 1
         frames = self.stacks[:, -1]
         outputs, greedy, best = self._evaluate(self.stacks)
@@ -71,10 +74,11 @@ class Actor(Role):
     @torch.inference_mode()
     def _evaluate(self, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All outputs, the greedy actions, and the outputs for those."""
-        tensor = torch.from_numpy(stacks)
-        outputs = self.network.from_frames(tensor, self.layers)
-        greedy = self.network.greedy(outputs, self.spec.legal(tensor[:, -1])).numpy()
-        return outputs.numpy(), greedy, outputs.numpy()[np.arange(len(greedy)), greedy]
+        tensor = torch.from_numpy(stacks).to(self.device)
+        outputs = self.network.from_frames(tensor, self.layers, self.bf16)
+        greedy = self.network.greedy(outputs, self.spec.legal(tensor[:, -1])).cpu().numpy()
+        on_host = outputs.cpu().numpy()
+        return on_host, greedy, on_host[np.arange(len(greedy)), greedy]
 
     def _pull(self, pause: float = 0) -> None:
         weights = self.channel.pull_weights(lambda stamp: stamp != self.stamp, pause)

@@ -8,8 +8,8 @@ import zstandard
 from msgspec.structs import replace
 
 from rainbowx_actors.vector import Step
-from rainbowx_core.losses import loss_and_priority
 from rainbowx_core.messages import TRANSITION, Block
+from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
 
 
@@ -73,14 +73,14 @@ class BlockBuilder:
         self._history = np.where(step.ended, 0, np.minimum(self._history + 1, self.lead))
         self.length += 1
 
-    def cut(self, support: torch.Tensor, updates: int = 0) -> Block:
+    def cut(self, network: Network, updates: int = 0) -> Block:
         """Call when `full`."""
         transitions, bootstrap = self._transitions()
         taken = self.columns["taken"][:, : self.steps]
         if self.settings.agent.prioritized:
             arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
-            taken_, bootstrap_, reward, discount = (torch.from_numpy(array.copy()).flatten(0, 1) for array in arrays)
-            priorities = loss_and_priority(taken_, bootstrap_, reward, discount, support)[1].numpy()
+            tensors = (torch.from_numpy(array.copy()).flatten(0, 1).to(network.support.device) for array in arrays)
+            priorities = network.loss_and_priority(*tensors)[1].cpu().numpy()
         else:
             priorities = np.ones(transitions.size, np.float32)
 

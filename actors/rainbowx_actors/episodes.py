@@ -37,10 +37,10 @@ def play(
         playing = np.arange(wanted)
         actions, lengths, scores = np.zeros(envs.count, np.int64), np.zeros(wanted, np.int64), np.zeros(wanted)
         for _ in range(settings.eval.max_episode_steps):
-            live = torch.from_numpy(stacks[playing])
+            live = torch.from_numpy(stacks[playing]).to(network.support.device)
             with torch.inference_mode():
-                greedy = network.greedy(network.from_frames(live), spec.legal(live[:, -1])).numpy()
-            actions[playing] = explore(greedy, settings.eval.epsilon, spec, live.numpy()[:, -1], rng)
+                greedy = network.greedy(network.from_frames(live), spec.legal(live[:, -1])).cpu().numpy()
+            actions[playing] = explore(greedy, settings.eval.epsilon, spec, stacks[playing, -1], rng)
             yield actions
             step = envs.step(actions, playing.tolist())
             scores[playing] += step.rewards[playing]

@@ -11,6 +11,7 @@ from rainbowx_actors.source import Source
 from rainbowx_actors.vector import make_vector
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
+from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weights
 from rainbowx_core.network import Network
 from rainbowx_core.role import Role
@@ -28,7 +29,8 @@ class Evaluator(Role):
         self.filmed_at = time.monotonic()
         self.film_seconds = 0.6  # what the last clip took; a guess at first
         self.watcher: Watcher | None = None
-        self.network = Network(self.settings, self.spec).requires_grad_(False)
+        device = resolve_device(self.settings.actor.device)
+        self.network = Network(self.settings, self.spec).requires_grad_(False).to(device)
         self.envs = make_vector(source, min(self.settings.eval.episodes, MAX_ENVS), self.spec)
         self.episodes = self.settings.eval.episodes
         self.evaluated_at = self.plan.env_steps

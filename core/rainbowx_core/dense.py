@@ -29,6 +29,11 @@ class Dense(nn.Module):
 
     def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype) -> Layer:
         """The noisy weights are built once, in `dtype`, however many passes use them."""
-        weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(noise_out, noise_in))
+        if dtype == torch.bfloat16 and self.weight.is_cpu:
+            from rainbowx_core.kernels import NoisyWeight  # numba takes half a second to load
+
+            weight = NoisyWeight.apply(self.weight, self.weight_sigma, noise_out, noise_in)
+        else:
+            weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(noise_out, noise_in))
         bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)
         return partial(linear, weight=weight.to(dtype), bias=bias.to(dtype))

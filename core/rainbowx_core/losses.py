@@ -7,6 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+# Munchausen's tau and alpha, as published. The bonus is at least -BONUS × the reward unit.
+TEMPERATURE = 0.03
+BONUS = 0.9
+
 
 def select(outputs: Tensor, actions: Tensor) -> Tensor:
     """[batch, actions, atoms] at [batch] actions, to [batch, atoms]."""
@@ -52,8 +56,36 @@ def scalar_loss(
     return huber_loss(taken[:, 0], target, reduction="none"), (taken[:, 0].detach() - target).abs()
 
 
-def loss_and_priority(
-    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, support: Tensor
+def quantile_loss(
+    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, unit: Tensor, levels: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Both per transition, from the outputs for the action taken and for the bootstrap action."""
-    return (scalar_loss if len(support) == 1 else categorical_loss)(taken, bootstrap, reward, discount, support)
+    """Quantile Huber loss (Dabney et al. 2018), and the size of the mean's TD error as the priority.
+
+    `taken` and `bootstrap` are [batch, quantiles] divided by `unit`. `levels` are those of `taken`, from 0 to 1.
+    """
+    target = torch.addcmul((reward / unit)[:, None], discount[:, None], bootstrap)
+    ours, theirs = torch.broadcast_tensors(taken[:, :, None], target[:, None, :])
+    asymmetry = torch.where(theirs < ours, 1 - levels[..., None], levels[..., None])
+    loss = (asymmetry * huber_loss(ours, theirs, reduction="none")).sum((1, 2)) / target.shape[1]
+    return loss, (taken.detach() - target).mean(1).abs()
+
+
+def munchausen(
+    q_values: Tensor, action: Tensor, next_q_values: Tensor, discount: Tensor, unit: Tensor
+) -> tuple[Tensor, Tensor]:
+    """What to add to the reward, and the soft policy to bootstrap under (Vieillard et al. 2020).
+
+    Q-values are [batch, actions], and -inf for an illegal action. `unit` is the size of a typical reward.
+    """
+    temperature = TEMPERATURE * unit
+    log_policy = (q_values / temperature).log_softmax(1).gather(1, action[:, None])[:, 0]
+    policy = (next_q_values / temperature).softmax(1)
+    entropy = torch.special.entr(policy).sum(1)
+    return BONUS * torch.maximum(temperature * log_policy, -unit) + discount * temperature * entropy, policy
+
+
+def mix(outputs: Tensor, policy: Tensor, logits: bool) -> Tensor:
+    """[batch, actions, atoms] averaged under a [batch, actions] policy, to [batch, atoms]."""
+    if logits:
+        return (outputs.log_softmax(2) + policy.log()[..., None]).logsumexp(1)
+    return (outputs * policy[..., None]).sum(1)

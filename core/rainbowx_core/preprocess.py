@@ -114,15 +114,15 @@ class Image(Input):
         channels = math.prod(leaf.shape) // math.prod(leaf.sides)
         self.shape = (stack * channels, height, width)
         self.adapts = normalize and leaf.dtype != "bool"
-        self.fixed_scale = 1 / math.prod(self.window) / (255 if leaf.dtype == "uint8" else 1)
         if self.adapts:
             self.register_buffer("count", torch.zeros((), dtype=torch.float64))
             self.register_buffer("mean", torch.zeros(channels, height, width))
             self.register_buffer("low", torch.full((channels,), torch.finfo(torch.float32).max))
             self.register_buffer("high", -self.low)
-            # These are spelt out as whole rows of pixels: broadcasting over a few channels is several times slower.
-            self.register_buffer("shift", torch.zeros(height, width * self.shape[0]))
-            self.register_buffer("scale", torch.full((width * self.shape[0],), self.fixed_scale))
+        # These are spelt out as whole rows of pixels: broadcasting over a few channels is several times slower.
+        scale = 1 / math.prod(self.window) / (255 if leaf.dtype == "uint8" else 1)
+        self.register_buffer("shift", torch.zeros(height, width * self.shape[0]), persistent=self.adapts)
+        self.register_buffer("scale", torch.full((width * self.shape[0],), scale), persistent=self.adapts)
 
     def observe(self, values: Tensor) -> None:
         if not self.adapts:
@@ -145,10 +145,13 @@ class Image(Input):
         # bfloat16 holds every byte exactly, and halves the memory traffic.
         halved = planes.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
         dtype = torch.bfloat16 if halved else torch.float32
-        pixels = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
-        if not self.adapts:
-            return pixels.mul_(self.fixed_scale)
-        rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
+        if halved and planes.is_cpu and planes.dtype == torch.uint8 and self.shape[0] == 4:
+            from rainbowx_core.kernels import centre_four_planes  # numba takes half a second to load
+
+            rows = centre_four_planes(planes, self.shift, self.scale)
+        else:
+            pixels = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
+            rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
         return rows.view(-1, *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
 
     def _planes(self, values: Tensor) -> Tensor:

@@ -78,6 +78,53 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.every_steps": 250_000,
         "eval.episodes": 10,
     },
+    # van Hasselt et al. 2019, "When to use parametric models in reinforcement learning?".
+    "atari-100k": _ATARI
+    | {
+        "env.normalize": False,
+        "agent.n_step": 20,
+        "agent.convolutions": "small",
+        "agent.hidden": 256,
+        "agent.layer_norm": False,
+        "agent.sigma0": 0.1,
+        "agent.epsilon_steps": 5_000,
+        "actor.envs": 2,
+        "actor.noise_every_steps": 1,
+        "actor.pull_every_blocks": 1,
+        "replay.capacity": 100_000,
+        "replay.min_size": 1_600,
+        "replay.samples_per_insert": 32,
+        "replay.beta": 0.4,
+        "replay.beta_steps": 100_000,
+        "learner.batch_size": 32,
+        "learner.learning_rate": 1e-4,
+        "learner.adam_epsilon": 1.5e-4,
+        "learner.target_every_updates": 2_000,
+        "eval.every_steps": 20_000,
+        "eval.episodes": 10,
+    },
+    # Clark et al. 2025, "Beyond The Rainbow".
+    "btr": _ATARI
+    | {
+        "agent.name": "btr",
+        "env.normalize": False,
+        "env.terminal_on_life_loss": False,
+        "agent.gamma": 0.997,
+        "agent.convolutions": "impala",
+        "agent.layer_norm": False,
+        "agent.quantiles": 8,
+        "agent.epsilon_steps": 2_000_000,
+        "replay.min_size": 200_000,
+        "replay.samples_per_insert": 4,
+        "replay.alpha": 0.2,
+        "learner.batch_size": 256,
+        "learner.batches_per_request": 4,
+        "learner.learning_rate": 1e-4,
+        "learner.adam_epsilon": 0.005 / 256,
+        "learner.target_every_updates": 500,
+        "eval.every_steps": 250_000,
+        "eval.episodes": 10,
+    },
 }
 
 # Where a run ends when the user gives no limit.
@@ -87,12 +134,15 @@ DEFAULT_STEPS = {
     "pixels": 2_500_000,
     "atari": 10_000_000,
     "atari-paper": 50_000_000,
+    "atari-100k": 100_000,
+    "btr": 50_000_000,
 }
 
 
-def _agent(*switches: str, n_step: int = 1, epsilon: str = "auto") -> dict[str, Any]:
-    names = ("double", "prioritized", "dueling", "distributional", "noisy", "linear")
-    return {f"agent.{name}": name in switches for name in names} | {"agent.n_step": n_step, "agent.epsilon": epsilon}
+def _agent(*switches: str, **values: Any) -> dict[str, Any]:
+    names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear")
+    agent = {name: name in switches for name in names} | {"distribution": "categorical", "n_step": 1, "epsilon": "auto"}
+    return {f"agent.{name}": value for name, value in (agent | values).items()}
 
 
 AGENTS: dict[str, dict[str, Any]] = {
@@ -106,4 +156,23 @@ AGENTS: dict[str, dict[str, Any]] = {
     "c51": _agent("distributional"),
     "noisy": _agent("noisy"),
     "apex": _agent("double", "dueling", "prioritized", n_step=3, epsilon="ladder"),
+    "qr": _agent("distributional", distribution="quantile"),
+    "iqn": _agent("distributional", distribution="implicit"),
+    "munchausen": _agent("munchausen"),
+    "btr": _agent(
+        *("prioritized", "dueling", "distributional", "noisy", "munchausen"),
+        distribution="implicit",
+        n_step=3,
+        epsilon="decay",
+    ),
 }
+
+
+def starting_point(preset: str, agent: str | None) -> dict[str, Any]:
+    """A preset may name the default agent, and say how long the returns of a multi-step agent are."""
+    values = PRESETS[preset]
+    agent = agent or values.get("agent.name", "rainbow")
+    layer: dict[str, Any] = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    if layer["agent.n_step"] > 1:
+        layer["agent.n_step"] = values.get("agent.n_step", layer["agent.n_step"])
+    return layer

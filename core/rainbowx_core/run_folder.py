@@ -17,6 +17,7 @@ from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
 FORMAT = 1
+LABELS = "labels.json"  # beside a study's run folders
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -160,6 +161,14 @@ class RunFolder:
                 file.write(b"\n" * torn + msgspec.json.encode(record) + b"\n")
         except OSError as error:
             raise RainbowxError(f"Could not write {path}: {error.strerror}.") from error
+
+
+def read_labels(study: Path) -> dict[str, str]:
+    """What a study calls each of its runs, by the name of the run's folder."""
+    try:
+        return msgspec.json.decode((study / LABELS).read_bytes(), type=dict[str, str])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
 
 
 def find_runs(paths: Iterable[Path]) -> list[RunFolder]:

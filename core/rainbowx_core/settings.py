@@ -16,6 +16,7 @@ Count = Annotated[int, BeforeValidator(_as_count), Field(ge=1)]
 CountOrZero = Annotated[int, BeforeValidator(_as_count), Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
+Precision = Literal["auto", "float32", "bfloat16"]
 
 
 def setting(default: Any, meaning: str, **bounds: Any) -> Any:
@@ -55,14 +56,24 @@ class AgentSettings(Section):
     prioritized: bool = setting(True, "Sample by priority instead of uniformly.")
     dueling: bool = setting(True, "Separate value and advantage streams.")
     n_step: Count = setting(3, "Steps of reward summed before bootstrapping.", le=100)
-    distributional: bool = setting(True, "Learn a categorical distribution of returns (C51) instead of their mean.")
+    distributional: bool = setting(True, "Learn the distribution of returns instead of their mean.")
+    distribution: Literal["categorical", "quantile", "implicit"] = setting(
+        "categorical", "Its form: `categorical` (C51), `quantile` (QR-DQN) or `implicit` (IQN)."
+    )
+    munchausen: bool = setting(False, "Soft targets, with the log-policy added to the reward.")
     noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers of the head.")
     linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
-    atoms: Count = setting(51, "Atoms of the return distribution.", ge=2, le=1001)
+    convolutions: Literal["nature", "small", "impala"] = setting(
+        "nature", "For images: DQN's, data-efficient Rainbow's two `small` ones, or IMPALA's residual network."
+    )
+    impala_width: Count = setting(2, "Multiplies IMPALA's 16, 32 and 32 channels.", le=16)
+    impala_norm: Literal["spectral", "layer", "none"] = setting("spectral", "In IMPALA's residual blocks.")
+    quantiles: Count = setting(16, "Quantiles that are learnt (QR-DQN), or sampled in each pass (IQN).", ge=2, le=256)
+    atoms: Count = setting(51, "Atoms of the categorical distribution.", ge=2, le=1001)
     support: tuple[float, float] | Literal["auto"] = setting(
         "auto", "`[lowest, highest]` return, with evenly spaced atoms; `auto` fits the rewards and never clips."
     )
@@ -74,12 +85,18 @@ class AgentSettings(Section):
     epsilon_steps: Count = setting(30_000, "Steps over which `decay` falls from 1.")
 
     @property
+    def head(self) -> str:
+        return self.distribution if self.distributional else "scalar"
+
+    @property
     def exploration(self) -> str:
         return self.epsilon if self.epsilon != "auto" else "none" if self.noisy else "decay"
 
 
 class ActorSettings(Section):
     count: Count = setting(1, "Actor processes. The default follows from the machine.", le=4096)
+    device: Literal["cpu", "cuda"] = setting("cpu", "Where their networks run. The evaluator follows.")
+    precision: Precision = setting("auto", "As `learner.precision`.")
     envs: Count = setting(8, "Environments in each actor.", le=4096)
     block_steps: Count = setting(16, "Steps from each environment in one block.", le=4096)
     noise_every_steps: Count = setting(1, "Steps of each environment between draws of the noise.")
@@ -102,7 +119,7 @@ class ReplaySettings(Section):
 
 class LearnerSettings(Section):
     device: str = setting("auto", "`auto`, `cpu`, `cuda` or `cuda:N`.", pattern=r"^(auto|cpu|cuda(:\d+)?)$")
-    precision: Literal["auto", "float32", "bfloat16"] = setting(
+    precision: Precision = setting(
         "auto", "`auto` is bfloat16 on a GPU, and for wide networks on a CPU, where the hardware has it."
     )
     threads: Count = setting(1, "CPU threads. The default follows from the machine and the network.", le=1024)
@@ -164,12 +181,18 @@ class Settings(Section):
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect under the current switches, each with the reason."""
-        agent = self.agent
+        agent, impala = self.agent, "agent.impala_width agent.impala_norm"
+        torso = f"agent.convolutions {impala}"
+        head = f"agent.distribution is '{agent.head}'" if agent.distributional else "agent.distributional is false"
         rules = [
-            (not agent.distributional, "agent.distributional is false", "agent.atoms agent.support"),
+            (not agent.distributional, head, "agent.distribution"),
+            (agent.head != "categorical", head, "agent.atoms agent.support"),
+            (agent.head in ("scalar", "categorical"), head, "agent.quantiles"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
-            (agent.linear, "agent.linear is true", "agent.hidden agent.layer_norm agent.torso"),
+            (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),
+            (bool(agent.torso), "agent.torso is set", torso),
+            (agent.convolutions != "impala", "agent.convolutions is not 'impala'", impala),
             (agent.exploration != "decay", "agent.epsilon is not 'decay'", "agent.epsilon_final agent.epsilon_steps"),
         ]
         return {key: reason for applies, reason, keys in rules if applies for key in keys.split()}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rainbowx_core.errors import RainbowxError, blame
+from rainbowx_core.impala import impala
 from rainbowx_core.imports import import_object
 from rainbowx_core.settings import AgentSettings
 from rainbowx_core.spec import Leaf, Spec
@@ -40,12 +41,23 @@ def _grid(channels: int, sides: Shape) -> list[nn.Module]:
     return [*layers, nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
 
 
-def _image_torso(leaf: Leaf, shape: Shape) -> nn.Module:
-    layers = (_nature if leaf.is_large_image else _grid)(shape[0], shape[1:])
-    for layer in layers:
+def _small(channels: int) -> list[nn.Module]:
+    """The convolutions of van Hasselt et al. 2019."""
+    return [nn.Conv2d(channels, 32, 5, 5), nn.ReLU(inplace=True), nn.Conv2d(32, 64, 5, 5), nn.ReLU(inplace=True)]
+
+
+def _image_torso(agent: AgentSettings, leaf: Leaf, shape: Shape) -> nn.Module:
+    if agent.convolutions == "impala":
+        layers = impala(shape[0], shape[1:], agent.impala_width, agent.impala_norm)
+    elif not leaf.is_large_image:
+        layers = _grid(shape[0], shape[1:])
+    else:
+        layers = _small(shape[0]) if agent.convolutions == "small" else _nature(shape[0], shape[1:])
+    torso = nn.Sequential(*layers, _FlattenPixels())
+    for layer in torso.modules():
         if isinstance(layer, nn.Conv2d) and layer.bias is not None:
             nn.init.zeros_(layer.bias)  # random ones would drown a small sprite
-    return nn.Sequential(*layers, _FlattenPixels())
+    return torso
 
 
 def _join(parts: list[Tensor]) -> Tensor:
@@ -60,13 +72,13 @@ class Flat(nn.Module):
 class Standard(nn.Module):
     """Convolutions for each image, and one dense layer for everything else together."""
 
-    def __init__(self, spec: Spec, shapes: list[Shape], hidden: int) -> None:
+    def __init__(self, agent: AgentSettings, spec: Spec, shapes: list[Shape]) -> None:
         super().__init__()
         self.images = nn.ModuleList(
-            _image_torso(*pair) for pair in zip(spec.leaves, shapes, strict=True) if pair[0].kind == "image"
+            _image_torso(agent, *pair) for pair in zip(spec.leaves, shapes, strict=True) if pair[0].kind == "image"
         )
         width = sum(shape[0] for shape in shapes if len(shape) == 1)
-        self.dense = nn.Linear(width, hidden) if width else None
+        self.dense = nn.Linear(width, agent.hidden) if width else None
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
         images = [values for values in inputs if values.ndim == 4]
@@ -101,4 +113,4 @@ class Custom(nn.Module):
 def make_torso(agent: AgentSettings, spec: Spec, shapes: list[Shape]) -> nn.Module:
     if agent.linear:
         return Flat()
-    return Custom(agent.torso, spec, shapes) if agent.torso else Standard(spec, shapes, agent.hidden)
+    return Custom(agent.torso, spec, shapes) if agent.torso else Standard(agent, spec, shapes)

@@ -45,7 +45,7 @@ class Transport(Protocol):
         """Replace the value."""
 
     def get(self, key: str, version: str | None = None) -> bytes | None:
-        """The latest value. Callers that name the same `version` may be served one copy."""
+        """The latest value. Callers that name a `version` share downloads, and may get an older one or None."""
 
     def close(self) -> None: ...
 
@@ -92,7 +92,9 @@ class Channel:
         """The latest weights if their stamp is `wanted`. Otherwise None, after `pause` seconds."""
         stamp = self.latest(Stamp)
         if stamp and wanted(stamp):
-            return self.latest(Weights, stamp.version)
+            weights = self.latest(Weights, stamp.version)
+            if weights and wanted(weights.stamp):
+                return weights
         if pause:
             self._timed(time.sleep, pause)
         return None

@@ -4,12 +4,18 @@ import csv
 from functools import cache
 from pathlib import Path
 
+_DATA = Path(__file__).with_name("data")
+GAME_SETS = {
+    "atari-5": ["battle_zone", "double_dunk", "name_this_game", "phoenix", "qbert"],
+    "atari-57": [row["game"] for row in csv.DictReader((_DATA / "atari57_random_human.csv").read_text().splitlines())],
+}
+
 
 @cache
 def published(game: str) -> dict[str, float]:
     """Those of `random`, `human`, `dqn` and `rainbow` that are known for the game."""
     scores: dict[str, float] = {}
-    for path in Path(__file__).with_name("data").glob("*.csv"):
+    for path in _DATA.glob("*.csv"):
         for row in csv.DictReader(path.read_text().splitlines()):
             if row.pop("game") == game:
                 scores |= {name: float(value) for name, value in row.items()}

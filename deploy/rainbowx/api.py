@@ -132,7 +132,8 @@ def start(
 def carry_on(folder: PathLike, typed: Layer, launch: Launch, started: float, factory: Callable | None = None) -> Result:
     run = reopen_run(folder, typed, factory, started, local=not launch.ray)
     try:
-        summary = None if "run.minutes" in typed and launch.roles != ("learner",) else finished_summary(run)
+        more_time = "run.minutes" in typed and launch.roles != ("learner",)
+        summary = None if more_time else finished_summary(run.folder, run.settings)
         if summary and not launch.quiet:
             print(
                 f"{folder} has reached its limit ({summary['stop_reason']}). Give a new one to go on.", file=sys.stderr

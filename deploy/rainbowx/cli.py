@@ -168,6 +168,32 @@ def report(
 
 
 @app.command()
+def study(
+    name: Annotated[str, Argument(metavar="STUDY", help="A study's file, or the name of one that is shipped.")],
+    envs: Annotated[list[str] | None, Option("--env", metavar="ENV", help="In place of its own. Repeatable.")] = None,
+    seeds: Annotated[int | None, Option(metavar="N", min=1, help="In place of its own.")] = None,
+    steps: Steps = None,
+    assignments: Assignments = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default, under runs/ by the study's name.")] = None,
+    jobs: Annotated[int | None, Option(metavar="N", min=1, help="Runs at a time: 1, or if serial, the cores.")] = None,
+    ray: Ray = None,
+) -> None:
+    """Train a grid of environments, agents and seeds, and report. Started again, it skips finished runs."""
+    from rainbowx import api, configure, run
+    from rainbowx.study import grid, run_study
+    from rainbowx_core.imports import search_folders
+    from rainbowx_dashboard.report import write_report
+
+    search_folders(os.getcwd())
+    plan = grid.read_study(name)
+    plan.environments, plan.seeds, plan.serial = envs or plan.environments, seeds or plan.seeds, plan.serial and not ray
+    cells = grid.cells(plan, configure.parse_assignments(assignments or []) | api.options(steps=steps))
+    out = run.lasting_path(out or Path("runs", f"study-{Path(name).stem}"))
+    if run_study(cells, out, jobs, ray):
+        print(write_report([out / cell.name for cell in cells], out))
+
+
+@app.command()
 def learner(
     redis: RoleRedis,
     env: Env = None,

@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 from rainbowx_core.errors import RainbowxError, suggest
-from rainbowx_core.presets import AGENTS, PRESETS
+from rainbowx_core.presets import AGENTS, PRESETS, starting_point
 from rainbowx_core.settings import KEYS, Settings
 
 Layer = dict[str, Any]  # by dotted key
@@ -37,6 +37,10 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Layer:
 
 
 def read_file(path: str | os.PathLike[str]) -> Layer:
+    return flatten(read_toml(path))
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_FILE_CHARACTERS + 1)
@@ -47,7 +51,7 @@ def read_file(path: str | os.PathLike[str]) -> Layer:
     if len(text) > MAX_FILE_CHARACTERS:
         raise RainbowxError(f"{path} has over {MAX_FILE_CHARACTERS:,} characters, too many for a settings file.")
     try:
-        return flatten(tomllib.loads(text))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"line (\d+)", str(error))
         line = f" It reads {text.split(chr(10))[int(place[1]) - 1][:200]!r}." if place else ""  # shows odd spaces
@@ -93,10 +97,18 @@ def revise(settings: Settings, changes: Layer) -> Settings:
     return validate(flatten(settings.to_tables()) | changes)
 
 
-def _choose(kind: str, name: str, known: Mapping[str, Layer]) -> Layer:
+def _require_known(kind: str, name: str, known: Mapping[str, Layer]) -> None:
     if name not in known:
         raise RainbowxError(f"Unknown {kind} '{name}'.{suggest(name, known)} The {kind}s are {', '.join(known)}.")
-    return known[name]
+
+
+def unused_keys(asked: Layer) -> dict[str, str]:
+    """Those that would have no effect, each with the reason."""
+    settings = validate({"env.id": ""} | asked, together=False)
+    _require_known("preset", settings.run.preset, PRESETS)
+    _require_known("agent", settings.agent.name, AGENTS)
+    start = starting_point(settings.run.preset, asked.get("agent.name"))
+    return validate({"env.id": ""} | start | asked, together=False).unused()
 
 
 def merge(file: Layer, typed: Layer) -> Layer:
@@ -105,19 +117,15 @@ def merge(file: Layer, typed: Layer) -> Layer:
     for key, known in (("agent.name", AGENTS), ("run.preset", PRESETS)):
         # A file that describes another agent or preset must not undo the one named on the command line.
         if key in file and typed.get(key, file[key]) != file[key]:
-            dropped = {name for layer in known.values() for name in layer}
+            dropped = {name for layer in known.values() for name in layer} - {"agent.name"}
             file = {name: value for name, value in file.items() if name not in dropped}
     asked = file | typed
     if asked.get("env.id") in (None, ""):
         raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
-    settings = validate(asked, together=False)
-    _choose("preset", settings.run.preset, PRESETS)
-    agent = _choose("agent", settings.agent.name, AGENTS)
 
     # A file's key may be switched off from the command line, but a source must not set what it does not use.
-    unused = validate(agent | asked, together=False).unused()
-    file_agent = AGENTS.get(file.get("agent.name", settings.agent.name), agent)
-    unused_in_file = validate({"env.id": ""} | file_agent | file, together=False).unused()
+    unused = unused_keys(asked)
+    unused_in_file = unused_keys({key: asked[key] for key in ("run.preset", "agent.name") if key in asked} | file)
     for key, reason in unused.items():
         if key in typed or (key in file and key in unused_in_file):
             raise RainbowxError(f"{key} would have no effect, because {reason}.")

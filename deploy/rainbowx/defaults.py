@@ -6,7 +6,7 @@ from rainbowx.configure import LIMITS, Layer, validate
 from rainbowx_actors.probe import Probe
 from rainbowx_core import machine, sizing
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.presets import AGENTS, DEFAULT_STEPS, PRESETS
+from rainbowx_core.presets import DEFAULT_STEPS, starting_point
 from rainbowx_core.settings import Settings
 
 
@@ -18,7 +18,9 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
     has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
     fitting = "atari" if probe.atari else "pixels" if probe.spec.has_large_image else "grid" if has_image else "classic"
     preset = asked.get("run.preset", fitting)
-    layer = PRESETS[preset] | AGENTS[asked.get("agent.name", "rainbow")] | {"run.preset": preset}
+    layer = starting_point(preset, asked.get("agent.name"))
+    if not has_image:
+        layer.pop("agent.convolutions", None)
     if not probe.atari:
         layer.pop("env.terminal_on_life_loss", None)
     if not validate(layer | asked, together=False).env.clip_rewards:
@@ -30,8 +32,12 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
     settings = validate(layer | asked)
     if settings.env.terminal_on_life_loss and not probe.atari:
         raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")
+    if settings.agent.convolutions != "nature" and not has_image:
+        raise RainbowxError("agent.convolutions would have no effect, because the observation holds no image.")
+    if settings.agent.convolutions == "small" and not probe.spec.has_large_image:
+        raise RainbowxError("The 'small' agent.convolutions need an image of at least 64×64.")
 
-    device = machine.resolve_device(settings.learner.device) if local else "cuda"
+    device = learner_device(settings, local)
     layer |= share_cores(settings, probe, device, asked.get("actor.count") and settings.actor.count, serial)
     for key in ("actor.envs", "actor.block_steps") * 4:  # very large frames go in smaller blocks
         settings = validate(layer | asked)
@@ -50,6 +56,14 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
     return settings, notes
 
 
+def learner_device(settings: Settings, local: bool) -> str:
+    """Also refuses a device that the learner or the actors would not find. On a cluster, its launcher does that."""
+    if not local:
+        return "cuda"
+    machine.resolve_device(settings.actor.device)
+    return machine.resolve_device(settings.learner.device)
+
+
 def share_cores(settings: Settings, probe: Probe, device: str, actors: int | None, serial: bool) -> Layer:
     """As many actors as the learner can keep up with, by rough rates. The learner gets the other cores."""
     cores, large = machine.cores(), probe.spec.has_large_image
@@ -64,7 +78,7 @@ def share_cores(settings: Settings, probe: Probe, device: str, actors: int | Non
 
 
 def _host_bytes(settings: Settings, probe: Probe, device: str) -> float:
-    ring = sizing.ring_frames(settings) * probe.spec.frame_bytes
+    ring = sizing.cache_bytes(settings, probe.spec, probe.atari)
     if device == "cuda":  # on another machine, whose learner checks for itself
         ring = 0
     elif device != "cpu":

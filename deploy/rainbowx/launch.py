@@ -35,6 +35,7 @@ class Launch:
     redis: str | None = None
     ray: str | None = None
     port: int | None = None  # the dashboard's; None takes the first free one from the default up
+    cluster_runs: int = 1  # how many runs share the Ray cluster
     dashboard: bool = True
     quiet: bool = False
     roles: tuple[str, ...] = ROLES  # those to start here; the others join through Redis
@@ -62,7 +63,7 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
         if launch.ray:
             from rainbowx.ray_cluster import RayCluster
 
-            cluster = stack.enter_context(closing(RayCluster(launch.ray, run, scratch, redis)))
+            cluster = stack.enter_context(closing(RayCluster(launch.ray, run, scratch, redis, launch.cluster_runs)))
             redis = cluster.redis
         feeds: list[FolderFeed] = []
         address = stack.enter_context(serving(feeds, launch.port)) if launch.dashboard else None

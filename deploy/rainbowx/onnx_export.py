@@ -22,8 +22,8 @@ class _QValues(nn.Module):
         self.stacked = stacked
 
     def forward(self, leaves: list[Tensor], action_mask: Tensor | None = None) -> Tensor:
-        q_values = self.network.q_values(self.network([leaf if self.stacked else leaf[:, None] for leaf in leaves]))
-        return q_values if action_mask is None else torch.where(action_mask != 0, q_values, -torch.inf)
+        outputs = self.network([leaf if self.stacked else leaf[:, None] for leaf in leaves])
+        return self.network.q_values(outputs, None if action_mask is None else action_mask != 0)
 
 
 def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], weights: Which = "best") -> list[str]:

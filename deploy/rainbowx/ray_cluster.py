@@ -22,6 +22,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event
 
 PLACEMENT_SECONDS = 10  # before the user is told what is being waited for
+ACTORS_GPU_SHARE = 1 / 16
 
 
 def _connect(address: str) -> None:
@@ -46,8 +47,10 @@ def _nodes() -> list[dict[str, float]]:
 class RayCluster:
     """The replay service stays on this node, with the run folder. The learner's checkpoints come here over Redis."""
 
-    def __init__(self, address: str, run: Run, scratch: Path, redis: str | None) -> None:
+    def __init__(self, address: str, run: Run, scratch: Path, redis: str | None, runs: int) -> None:
+        """The run plans for its share of the cluster's cores, as one of `runs`."""
         self.run = run
+        self.runs = runs
         self.actors = run.settings.actor.count
         if not redis:
             redis_server.find_program()
@@ -116,7 +119,10 @@ class RayCluster:
         return " and ".join(parts + ([f"{options['memory'] / 1e9:.2g} GB"] if options.get("memory") else []))
 
     def _spare_cores(self, learner_cores: int) -> int:
-        return max(1, int(sum(node.get("CPU", 0) for node in _nodes())) - learner_cores)
+        return max(1, self._cores() - learner_cores)
+
+    def _cores(self) -> int:
+        return int(sum(node.get("CPU", 0) for node in _nodes())) // self.runs
 
     def _plan_resources(self) -> dict[str, dict[str, Any]]:
         """Also fits the run's actor count and threads to the cluster. Refuses what no node could hold."""
@@ -127,12 +133,17 @@ class RayCluster:
         with_gpu = [node for node in nodes if node.get("GPU", 0) >= 1]
         if device == "cuda" and not with_gpu:
             raise RainbowxError("The learner needs 1 GPU, and no node of the cluster has one.")
+        if settings.actor.device == "cuda" and not with_gpu:
+            raise RainbowxError("actor.device is 'cuda', and no node of the cluster has a GPU.")
         gpu = bool(with_gpu) and device != "cpu"
-        total = int(sum(node.get("CPU", 0) for node in nodes))
+        # Actors that act on a GPU may share it with each other, and with half of it left to the learner.
+        acting_share = ACTORS_GPU_SHARE if settings.actor.device == "cuda" else 0
+        total = self._cores()
         if total < 1:
-            raise RainbowxError("An actor needs 1 CPU, and no node of the cluster offers one.")
+            offer = "no node of the cluster offers one" if self.runs == 1 else "the cluster has fewer than --jobs"
+            raise RainbowxError(f"An actor needs 1 CPU, and {offer}.")
 
-        ring = 0 if gpu else sizing.ring_frames(settings) * run.probe.spec.frame_bytes
+        ring = 0 if gpu else sizing.cache_bytes(settings, run.probe.spec, run.probe.atari)
         service = int(sizing.service_bytes(settings, run.probe.compressed_frame_bytes))
         here = ray.get_runtime_context().get_node_id()
         own = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
@@ -157,9 +168,9 @@ class RayCluster:
         self.actors = self._spare_cores(cores) if self.fills_cluster else settings.actor.count
         run.settings = configure.revise(settings, {"actor.count": self.actors, "learner.threads": threads})
         return {
-            "actor": {"num_cpus": 1},
-            "evaluator": {"num_cpus": 0},
-            "learner": {"num_cpus": cores, "num_gpus": int(gpu), "memory": ring or None},
+            "actor": {"num_cpus": 1, "num_gpus": acting_share},
+            "evaluator": {"num_cpus": 0, "num_gpus": acting_share},
+            "learner": {"num_cpus": cores, "num_gpus": gpu * (0.5 if acting_share else 1), "memory": ring or None},
             "replay": {
                 "num_cpus": 0,
                 "memory": service,

@@ -51,20 +51,23 @@ class Run:
         return time.monotonic() - self.started
 
     def create_folder(self, out: str | os.PathLike[str] | None) -> None:
-        # A Ray job starts in a copy of its working folder, which Ray deletes afterwards.
-        here = Path(self.user_folders[0])
-        base = Path.home() / "rainbowx" if "working_dir_files" in here.parts else here
         if out is not None:
-            self.folder = RunFolder(base / Path(out).expanduser())
+            self.folder = RunFolder(lasting_path(out))
             if not self.folder.claim():
                 raise RainbowxError(f"{out} is not empty. Choose another folder, or continue it: rainbowx resume {out}")
         else:
             stem = re.sub(r"\W+", "-", re.sub(r"^.*:|^ALE/|-v\d+$", "", self.settings.env.id)).strip("-").lower()
-            names = (base / "runs" / (stem + (f"-{number}" if number > 1 else "")) for number in count(1))
+            names = (lasting_path("runs") / (stem + (f"-{number}" if number > 1 else "")) for number in count(1))
             self.folder = next(folder for folder in map(RunFolder, names) if folder.claim())
         self.lock = _lock(self.folder)
         self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, self.user_folders)
         self.folder.write_start(self.settings, self.manifest)
+
+
+def lasting_path(path: str | os.PathLike[str]) -> Path:
+    """Made absolute. A Ray job starts in a copy of its working folder, which Ray deletes afterwards."""
+    here = Path.cwd()
+    return (Path.home() / "rainbowx" if "working_dir_files" in here.parts else here) / Path(path).expanduser()
 
 
 def _user_folders() -> list[str]:
@@ -120,12 +123,14 @@ def reopen_run(
         layer = configure.flatten(settings.to_tables())
         if any(key in typed for key in configure.LIMITS):
             layer = {key: value for key, value in layer.items() if key not in configure.LIMITS}
+        if typed.get("learner.device") == "cpu":  # as on a machine with no GPU
+            layer["actor.device"] = "cpu"
         settings = configure.validate(layer | typed)
         search_folders(os.getcwd(), *manifest.import_folders)
         probe, source = _try_environment(settings, factory)
         if probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
-        device = machine.resolve_device(settings.learner.device) if local else "cuda"
+        device = defaults.learner_device(settings, local)
         earlier_cores = max(layer["actor.count"], layer["learner.threads"])
         if local and ("learner.device" in typed or earlier_cores > machine.cores()):  # it has moved
             shares = defaults.share_cores(settings, probe, device, typed.get("actor.count"), serial=False)
@@ -141,12 +146,23 @@ def reopen_run(
     return run
 
 
-def finished_summary(run: Run) -> dict[str, Any] | None:
-    """The summary of a run that has reached its limits, if they are still the same."""
-    if not run.folder.summary.exists() or run.folder.read_start()[0].run != run.settings.run:
+def require_same_settings(folder: RunFolder, asked: Layer) -> None:
+    """Refuse to take up a run that is not the one asked for. Its limits and its device may change."""
+    stored = configure.flatten(folder.read_start()[0].to_tables())
+    wanted = configure.flatten(configure.validate(stored | asked).model_dump(mode="json"))
+    for key in sorted(asked.keys() - {*configure.LIMITS, "learner.device"}):
+        if wanted[key] != stored.get(key):
+            raise RainbowxError(
+                f"{folder.path} holds a run whose {key} is {stored.get(key)!r}. Use another folder for a new run."
+            )
+
+
+def finished_summary(folder: RunFolder, settings: Settings) -> dict[str, Any] | None:
+    """The summary of a run that has reached its limits, if they are still those of `settings`."""
+    if not folder.summary.exists() or folder.read_start()[0].run != settings.run:
         return None
     try:
-        summary = json.loads(run.folder.summary.read_bytes())
+        summary = json.loads(folder.summary.read_bytes())
     except ValueError:
         return None
     return summary if summary["stop_reason"] in LIMIT_REASONS else None

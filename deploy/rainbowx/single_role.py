@@ -16,6 +16,7 @@ from rainbowx.coordinator import TRANSPORT_PATIENCE_SECONDS
 from rainbowx.interrupts import Interrupts
 from rainbowx.launch import Launch
 from rainbowx.process import Ticket, WorkerProcess
+from rainbowx.run import require_same_settings
 from rainbowx.supervisor import Supervisor
 from rainbowx.transports.redis import RedisTransport
 from rainbowx_core.errors import RainbowxError
@@ -51,15 +52,9 @@ def lead(redis: str, config: Path | None, typed: Layer, out: Path | None, starte
         return
 
     folder = RunFolder(out)
-    settings, manifest = folder.read_start()
-    stored = configure.flatten(settings.to_tables())
+    manifest = folder.read_start()[1]
     asked = (configure.read_file(config) if config else {}) | typed
-    wanted = configure.flatten(configure.validate(stored | asked).model_dump(mode="json"))
-    for key in asked.keys() - {*configure.LIMITS, "learner.device"}:
-        if wanted[key] != stored.get(key):
-            raise RainbowxError(
-                f"{out} holds a run whose {key} is {stored.get(key)!r}. Use another folder for a new run."
-            )
+    require_same_settings(folder, asked)
     limits = {key: value for key, value in asked.items() if key in (*configure.LIMITS, "learner.device")}
     api.carry_on(out, limits, launch, started)
 

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import zstandard
 from torch import Tensor
 
-from rainbowx_core.messages import TRANSITION, Reply, Request
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import TRANSITION, Frames, Reply, Request
 from rainbowx_core.settings import Settings
-from rainbowx_core.sizing import ring_frames
+from rainbowx_core.sizing import is_tiled, ring_frames, row_bytes
 from rainbowx_core.spec import Spec, stack_rows
 from rainbowx_core.transport import Channel
-from rainbowx_learner.frame_ring import FrameRing
+from rainbowx_learner.frame_ring import FrameRing, Warn
 
 RETRY_SECONDS = 1.0
 COLUMNS = ("action", "reward", "discount")  # then the importance weight
@@ -25,23 +27,39 @@ class Batches:
     """One reply's batches. They are valid until the next one is taken."""
 
     transitions: np.ndarray  # [batches, batch_size]
-    rows: Tensor  # [batches, 2 × batch_size × stack] rows of the ring: all states, then all bootstrap states
+    places: Tensor  # [batches, 2 × batch_size × stack] in the ring: all states, then all bootstrap states
     columns: Tensor  # [batches, 4, batch_size]
     priorities: Tensor  # [batches, batch_size], for the learner to fill in
+
+
+def _ring_class(spec: Spec) -> type[FrameRing]:
+    if not is_tiled(spec):
+        return FrameRing
+    from rainbowx_learner.tile_ring import TileRing  # numba takes half a second to load
+
+    return TileRing
 
 
 class Feed:
     """Keeps one request in flight, so that the service samples while the learner trains."""
 
     def __init__(
-        self, settings: Settings, spec: Spec, channel: Channel, device: torch.device, observe: Callable[[Tensor], None]
+        self,
+        settings: Settings,
+        spec: Spec,
+        channel: Channel,
+        device: torch.device,
+        observe: Callable[[Tensor], None] = lambda frames: None,
+        warn: Warn = print,
     ) -> None:
         """`observe` is shown each new block's frames."""
         self.settings = settings
         self.channel = channel
         self.device = device
         self.observe = observe
-        self.ring = FrameRing(ring_frames(settings), spec.frame_bytes, device)
+        self.frame_bytes = spec.frame_bytes
+        self.ring = _ring_class(spec)(ring_frames(settings), row_bytes(spec), device, warn)
+        self._decompressor = zstandard.ZstdDecompressor()
         self.env_steps = 0
         self.updates = 0  # told to the service, which measures the policy lag by it
         # No reply to an earlier learner has this number.
@@ -62,16 +80,25 @@ class Feed:
             self.channel.dropped += 1
             return None
         if reply.replay != self._request.replay:
-            self.ring.cursor, self._handed_out = 0, None
+            self.ring.clear()
+            self._handed_out = None
             self._refilling = self.updates > 0  # with frames that the statistics already hold
         self.env_steps = reply.env_steps
         for block in reply.frames:
-            frames = self.ring.add(block, reply.oldest_frame)
+            frames = self._decompress(block)
+            self.ring.add(block.start, frames, reply.oldest_frame)
             if not self._refilling:
                 self.observe(frames)
         self._refilling = self._refilling and not reply.keys
         self._ask_next(reply)
         return self._batches(reply) if reply.keys else None
+
+    def _decompress(self, block: Frames) -> Tensor:
+        frames = torch.empty(block.count, self.frame_bytes, dtype=torch.uint8)
+        with self._decompressor.stream_reader(block.data) as reader:
+            if reader.readinto(frames.numpy()) != frames.numel():
+                raise RainbowxError("A block holds fewer frames than it claims.")
+        return frames
 
     def _ask_next(self, reply: Reply) -> None:
         keys, priorities = b"", b""
@@ -90,13 +117,13 @@ class Feed:
         weights = np.frombuffer(reply.weights, np.float32).reshape(transitions.shape)
         frame, history, offset = transitions["frame"], transitions["history"], transitions["offset"]
         newest, history = np.stack([frame, frame + offset], 1), np.stack([history, history + offset], 1)
-        rows = stack_rows(newest, history, self.settings.env.frame_stack) % len(self.ring.frames)
+        places = self.ring.locate(stack_rows(newest, history, self.settings.env.frame_stack))
         columns = np.stack([*(transitions[name] for name in COLUMNS), weights], 1, dtype=np.float32)
         priorities = torch.empty(transitions.shape, device=self.device)
         self._handed_out = reply.keys, priorities
         return Batches(
             transitions,
-            torch.from_numpy(rows).flatten(1).to(self.ring.frames.device),
+            places.flatten(1),
             torch.from_numpy(columns).to(self.device),
             priorities,
         )

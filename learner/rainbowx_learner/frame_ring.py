@@ -1,76 +1,93 @@
-"""The learner's cache of decoded frames."""
+"""The learner's cache of frames, as plain rows."""
+
+import os
+import tempfile
+from collections.abc import Callable
 
 import numpy as np
 import torch
-import zstandard
 from torch import Tensor
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.machine import available_memory
-from rainbowx_core.messages import Frames
 from rainbowx_core.sizing import GPU_SHARE
+
+CPU = torch.device("cpu")
+Warn = Callable[[str], object]
+
+
+def allocate(rows: int, row_bytes: int, device: torch.device, warn: Warn) -> Tensor:
+    """On `device` if it fits, else in host memory, else in a temporary file: a cache that grows must not end a run."""
+    nbytes = rows * row_bytes
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        if nbytes <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return torch.empty(rows, row_bytes, dtype=torch.uint8, device=device)
+        warn(f"The learner's {nbytes / 1e9:.1f} GB of frames do not fit the GPU, so they are gathered on the host.")
+    if nbytes <= available_memory():
+        # NumPy asks for huge pages, which are much quicker to fill for the first time and to gather from.
+        return torch.from_numpy(np.empty((rows, row_bytes), np.uint8))
+    folder = os.environ.get("TMPDIR", "/var/tmp")  # /tmp is often memory itself
+    shortage = f"The learner's {nbytes / 1e9:.1f} GB of frames do not fit in memory"
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, nbytes)  # so that a full disk shows now, and not as a crash
+            mapped = np.memmap(file, np.uint8, "r+", shape=(rows, row_bytes))
+    except OSError as error:
+        raise RainbowxError(f"{shortage}, nor in {folder}: {error.strerror}. Lower replay.capacity.") from error
+    warn(f"{shortage}, so they are kept in a file in {folder}, which is slower.")
+    return torch.from_numpy(mapped)
 
 
 class FrameRing:
-    """Holds the frame at address `a` in row `a % rows`: on `device` if that fits, and otherwise in host memory.
+    """Holds the frame at address `a` in row `a % rows`.
 
     It grows when the replay holds more frames than planned, as when many episodes are truncated.
     """
 
-    def __init__(self, rows: int, frame_bytes: int, device: torch.device) -> None:
-        self.device = device
-        self.frame_bytes = frame_bytes
-        self.frames = self._allocate(rows)
+    def __init__(self, rows: int, row_bytes: int, device: torch.device, warn: Warn) -> None:
+        self.warn = warn
+        self.rows = allocate(rows, row_bytes, device, warn)
         self.cursor = 0  # the address after the newest frame
-        self._decompressor = zstandard.ZstdDecompressor()
 
-    def add(self, block: Frames, oldest: int) -> Tensor:
-        """Decode a block, keeping every frame from address `oldest` on. Returns its frames."""
-        needed = block.start + block.count - oldest
-        if needed > len(self.frames):
+    @property
+    def nbytes(self) -> int:
+        """In use."""
+        return self.rows[: self.cursor].numel()
+
+    def clear(self) -> None:
+        self.cursor = 0
+
+    def add(self, start: int, frames: Tensor, oldest: int) -> None:
+        """Store host `frames` from address `start`, keeping every frame from address `oldest` on."""
+        needed = start + len(frames) - oldest
+        if needed > len(self.rows):
             self._grow(int(needed * 1.25), oldest)
-        first = block.start % len(self.frames)
-        target = self.frames[first : first + block.count]
-        in_place = target.is_cpu and len(target) == block.count
-        decoded = target if in_place else torch.empty(block.count, self.frame_bytes, dtype=torch.uint8)
-        with self._decompressor.stream_reader(block.data) as reader:
-            if reader.readinto(decoded.numpy()) != decoded.numel():
-                raise RainbowxError("A block holds fewer frames than it claims.")
-        if not in_place:
-            self._write(block.start, decoded)
-        self.cursor = block.start + block.count
-        return decoded
+        self._write(start, frames)
+        self.cursor = start + len(frames)
 
-    def gather(self, rows: Tensor, out: Tensor) -> None:
-        """Copy frames into `out`, which is [len(rows), frame_bytes] on the learner's device."""
+    def locate(self, addresses: np.ndarray) -> Tensor:
+        """What `gather` takes. It holds until the next `add`."""
+        return torch.from_numpy(addresses % len(self.rows)).to(self.rows.device)
+
+    def gather(self, places: Tensor, out: Tensor) -> None:
+        """Copy frames into `out`, which is [len(places), row_bytes] on the learner's device."""
         # Eight bytes to an element, so that a GPU needs an eighth of the threads.
-        frames, out = self.frames.view(torch.int64), out.view(torch.int64)
-        if frames.device == out.device:
-            torch.index_select(frames, 0, rows, out=out)
+        rows, out = self.rows.view(torch.int64), out.view(torch.int64)
+        if rows.device == out.device:
+            torch.index_select(rows, 0, places, out=out)
         else:
-            out.copy_(frames.index_select(0, rows))
-
-    def _allocate(self, rows: int) -> Tensor:
-        nbytes = rows * self.frame_bytes
-        on_card = self.device.type == "cuda" and nbytes <= GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]
-        if not on_card and nbytes > available_memory():
-            raise RainbowxError(
-                f"The learner needs {nbytes / 1e9:.1f} GB of memory for the replay's frames, "
-                f"and {available_memory() / 1e9:.1f} GB is available. Lower replay.capacity."
-            )
-        if on_card:
-            return torch.empty(rows, self.frame_bytes, dtype=torch.uint8, device=self.device)
-        # NumPy asks for huge pages, which are much quicker to fill for the first time and to gather from.
-        return torch.from_numpy(np.empty((rows, self.frame_bytes), np.uint8))
+            out.copy_(rows.index_select(0, places))
 
     def _write(self, address: int, frames: Tensor) -> None:
-        first = address % len(self.frames)
-        head = min(len(frames), len(self.frames) - first)
-        self.frames[first : first + head] = frames[:head]
-        self.frames[: len(frames) - head] = frames[head:]
+        first = address % len(self.rows)
+        head = min(len(frames), len(self.rows) - first)
+        self.rows[first : first + head] = frames[:head]
+        self.rows[: len(frames) - head] = frames[head:]
 
     def _grow(self, rows: int, address: int) -> None:
-        old, self.frames = self.frames, self._allocate(rows)
+        old = self.rows
+        self.rows = allocate(rows, old.shape[1], old.device, self.warn)
         while address < self.cursor:
             piece = old[address % len(old) :][: self.cursor - address]
             self._write(address, piece)

@@ -33,7 +33,7 @@ class Learner(Role):
             torch.backends.cudnn.benchmark = True
         torch.manual_seed(int(self.rng.integers(2**63)))
         self.update = Update(self.settings, self.spec, self.device)
-        self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe)
+        self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe, self.warn)
         if saved := keeper.read_checkpoint(self.warn):
             self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
         self.value_scale = ValueScale(self.settings, self.update.online, self.update.target)
@@ -72,15 +72,15 @@ class Learner(Role):
         rate = learner.learning_rate
         update.learning_rate.fill_(ramp(rate, rate / 10, self.feed.env_steps, learner.learning_rate_steps))
         with self._timed_on_gpu():
-            for rows, columns, priorities in zip(batches.rows, batches.columns, batches.priorities, strict=True):
-                self.feed.ring.gather(rows, out=update.stacks.flatten(0, 2))
+            for places, columns, priorities in zip(batches.places, batches.columns, batches.priorities, strict=True):
+                self.feed.ring.gather(places, out=update.stacks.flatten(0, 2))
                 update.columns.copy_(columns)
                 update()
                 priorities.copy_(update.priorities)
                 self.feed.updates += 1
                 if self.updates % learner.target_every_updates == 0:
                     update.copy_to_target()
-        self.counters["updates"] += len(batches.rows)
+        self.counters["updates"] += len(batches.places)
 
     def _observe(self, frames: Tensor) -> None:
         if self.settings.env.normalize:
@@ -115,8 +115,8 @@ class Learner(Role):
 
     @torch.no_grad()
     def _measure(self) -> None:
-        update, gauges, ring = self.update, self.gauges, self.feed.ring
-        gauges.update(updates=self.updates, cache_bytes=min(ring.cursor, len(ring.frames)) * ring.frame_bytes)
+        update, gauges = self.update, self.gauges
+        gauges.update(updates=self.updates, cache_bytes=self.feed.ring.nbytes)
         if not self.counters.get("updates"):
             return
         if not update.loss.isfinite():

@@ -1,26 +1,18 @@
 """One gradient step. The same function runs eagerly on a CPU and as a captured graph on a GPU."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from rainbowx_core.losses import loss_and_priority, select
+from rainbowx_core.dense import Layer
+from rainbowx_core.losses import mix, munchausen, select
 from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
+from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec
-
-WIDE_LAYER = 200_000  # weights, from which a CPU gains more by bfloat16 than it spends converting
-
-
-def _uses_bf16(settings: Settings, network: Network, device: torch.device) -> bool:
-    if settings.learner.precision != "auto":
-        return settings.learner.precision == "bfloat16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    wide = network.spec.has_large_image or any(tensor.numel() >= WIDE_LAYER for tensor in network.parameters())
-    return wide and torch.cpu._is_avx512_bf16_supported()
 
 
 class Update:
@@ -33,7 +25,7 @@ class Update:
         self.settings = settings
         self.spec = spec
         self.online = Network(settings, spec).to(device)
-        self.bf16 = _uses_bf16(settings, self.online, device)
+        self.bf16 = self.online.suits_bf16(settings.learner.precision)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
         self.target.inputs = self.online.inputs  # one set of observation statistics
         self.online.train()
@@ -45,7 +37,7 @@ class Update:
         self.learning_rate = torch.tensor(settings.learner.learning_rate, device=device)
 
         size = settings.learner.batch_size
-        self.stacks = torch.zeros(2, size, settings.env.frame_stack, spec.frame_bytes, dtype=torch.uint8, device=device)
+        self.stacks = torch.zeros(2, size, settings.env.frame_stack, row_bytes(spec), dtype=torch.uint8, device=device)
         self.columns = torch.zeros(4, size, device=device)  # action, reward, discount, importance weight
         self.priorities = torch.zeros(size, device=device)
         self.loss = torch.zeros((), device=device)
@@ -59,17 +51,12 @@ class Update:
         return self._graph.replay()
 
     def compute(self) -> None:
-        online, target = self.online, self.target
-        states, next_states = self.stacks
-        action, reward, discount, weight = self.columns
+        online, (action, _, discount, weight) = self.online, self.columns
         noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
-        with torch.no_grad():
-            values = target.from_frames(next_states, target.draw(bf16=self.bf16), self.bf16)
-            double = self.settings.agent.double
-            choices = online.from_frames(next_states, noisy, self.bf16) if double else values
-            bootstrap = select(values, online.greedy(choices, self.spec.legal(next_states[:, -1])))
-        taken = select(online.from_frames(states, noisy, self.bf16), action.long())
-        losses, priorities = loss_and_priority(taken, bootstrap, reward, discount, online.support)
+        reward, bootstrap = self._bootstrap(noisy)
+        levels = online.draw_levels(len(action))
+        taken = select(online.from_frames(self.stacks[0], noisy, self.bf16, levels), action.long())
+        losses, priorities = online.loss_and_priority(taken, bootstrap, reward, discount, levels)
         loss = (losses * weight).mean()
         loss.backward()
         with torch.no_grad():
@@ -96,6 +83,20 @@ class Update:
     def load_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
+
+    @torch.no_grad()
+    def _bootstrap(self, noisy: Sequence[Layer]) -> tuple[Tensor, Tensor]:
+        """The reward, and the target network's outputs under the policy at the bootstrap state."""
+        agent, online, target = self.settings.agent, self.online, self.target
+        (states, next_states), (action, reward, discount, _) = self.stacks, self.columns
+        target_noisy, legal = target.draw(bf16=self.bf16), self.spec.legal(next_states[:, -1])
+        values = target.from_frames(next_states, target_noisy, self.bf16, target.draw_levels(len(action)))
+        choices = online.from_frames(next_states, noisy, self.bf16) if agent.double else values
+        if not agent.munchausen:
+            return reward, select(values, online.greedy(choices, legal))
+        now = target.q_values(target.from_frames(states, target_noisy, self.bf16), self.spec.legal(states[:, -1]))
+        bonus, policy = munchausen(now, action.long(), online.q_values(choices, legal), discount, online.reward_unit)
+        return reward + bonus, mix(values, policy, online.categorical)
 
     def _descend(self) -> None:
         """Clip, and take a fused Adam step, in one pass. A gradient that is not finite skips the step.

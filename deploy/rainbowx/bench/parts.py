@@ -15,6 +15,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Block, Identity, Reply, Report, Request
 from rainbowx_core.run_folder import RunFolder, read_records
+from rainbowx_core.sizing import row_bytes
 from rainbowx_core.transport import Channel
 from rainbowx_learner.feed import Feed
 from rainbowx_learner.learner import Learner
@@ -43,14 +44,14 @@ def actor(rig: Rig, seconds: float) -> dict[str, Any]:
 
 
 def replay(rig: Rig, seconds: float) -> dict[str, Any]:
-    return _service_alone(rig, seconds / 2) | _across_processes(rig, seconds / 2)
+    fitting = int(2e9 / max(1, len(next(rig.blocks()).frames) / rig.settings.actor.block_size))
+    capacity = max(rig.settings.replay.capacity, min(LARGE_REPLAY, fitting))
+    return service_alone(rig, seconds / 2, capacity) | _across_processes(rig, seconds / 2)
 
 
-def _service_alone(rig: Rig, seconds: float) -> dict[str, Any]:
+def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
     """Messages are encoded and decoded, but cross no socket."""
     blocks, block_size = rig.blocks(), rig.settings.actor.block_size
-    fitting = int(2e9 / max(1, len(next(blocks).frames) / block_size))
-    capacity = max(rig.settings.replay.capacity, min(LARGE_REPLAY, fitting))
     channel = Channel(MemoryTransport(), rig.id)
     settings = configure.revise(rig.settings, {"replay.capacity": capacity})
     plan = replace(rig.plan, settings=settings.model_dump(mode="json"))
@@ -87,21 +88,24 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
     settings, spec = rig.settings, rig.plan.spec
     device = torch.device(resolve_device(settings.learner.device))
     stacks = torch.empty(
-        2 * settings.learner.batch_size * settings.env.frame_stack, spec.frame_bytes, dtype=torch.uint8, device=device
+        2 * settings.learner.batch_size * settings.env.frame_stack, row_bytes(spec), dtype=torch.uint8, device=device
     )
     with rig.full_replay() as (channel, check):
-        feed = Feed(settings, spec, channel, device, lambda frames: None)
+        torch.set_num_threads(settings.learner.threads)
+        feed = Feed(settings, spec, channel, device)
 
         def sample() -> float:
             check()
             batches = feed.take(timeout=0.1)
             if batches is None:
                 return 0
-            for rows in batches.rows:
-                feed.ring.gather(rows, out=stacks)
+            for places in batches.places:
+                feed.ring.gather(places, out=stacks)
             batches.priorities.uniform_(0.1, 2)
             return batches.transitions.size
 
+        while not sample():  # the cache is being filled
+            pass
         rate = per_second(sample, seconds)
         while (report := channel.receive([Report], timeout=1)) is None or report.gauges[
             "replay_size"
@@ -112,7 +116,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
         "capacity": settings.replay.capacity,
         "samples_per_second": rate,
         "service_bytes_per_transition": service_bytes,
-        "bytes_per_transition": service_bytes + feed.ring.frames.numel() / settings.replay.capacity,
+        "bytes_per_transition": service_bytes + feed.ring.nbytes / settings.replay.capacity,
     }
 
 

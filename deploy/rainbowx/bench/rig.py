@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -19,6 +20,8 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights
 from rainbowx_core.network import Network
 from rainbowx_core.transport import Channel
+
+RECORDED_BLOCKS = 24  # enough that the learner's cache gains little from their being repeated
 
 
 def per_second(work: Callable[[], float], seconds: float) -> float:
@@ -51,18 +54,22 @@ class Rig:
     def weights(self, updates: int) -> Weights:
         return Weights(Stamp(uuid.uuid4().hex, updates, 10**9), Network(self.settings, self.plan.spec).pack())
 
-    def blocks(self, count: int = 8) -> Iterator[Block]:
+    def blocks(self) -> Iterator[Block]:
         """Real blocks of random play, repeated without end under new numbers."""
+        return (replace(block, number=number) for number, block in enumerate(itertools.cycle(self._recorded)))
+
+    @cached_property
+    def _recorded(self) -> list[Block]:
         torch.set_num_threads(1)
         channel = Channel(MemoryTransport(), self.id)
         recorded: list[Block] = []
         channel.publish_weights(self.weights(updates=0))
         with closing(make_role(self.plan, channel, Identity("actor"), None, None, serial=True)) as actor:
-            while len(recorded) < count:
+            while len(recorded) < RECORDED_BLOCKS:
                 actor.step(0)
                 if block := channel.receive([Block]):
                     recorded.append(block)
-        return (replace(block, number=number) for number, block in enumerate(itertools.cycle(recorded)))
+        return recorded
 
     @contextmanager
     def worker(self, role: str) -> Iterator[Callable[[], None]]:

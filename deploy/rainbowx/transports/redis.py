@@ -15,9 +15,11 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.run_folder import write_atomically
 
 KEY_SECONDS = 24 * 3600  # so that a killed run leaves nothing behind for long
 SOCKET_SECONDS = 5
+DOWNLOAD_BYTES_PER_SECOND = 250_000_000  # of weights, by all hosts together
 
 _PUSH = f"""
 if redis.call('LLEN', KEYS[1]) >= tonumber(ARGV[2]) then return 0 end
@@ -29,6 +31,14 @@ return 1
 _MAKE_ROOM = """
 if redis.call('LLEN', KEYS[1]) < 8 then redis.call('RPUSH', KEYS[1], '') end
 redis.call('EXPIRE', KEYS[1], 60)
+"""
+# Books the next free time for downloading a value, and returns the seconds until then.
+_BOOK = """
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local turn = math.max(now, tonumber(redis.call('GET', KEYS[2]) or 0))
+redis.call('SET', KEYS[2], turn + redis.call('STRLEN', KEYS[1]) / ARGV[1], 'EX', 600)
+return tostring(turn - now)
 """
 
 
@@ -70,6 +80,8 @@ class RedisTransport:
         self._queues = self._prefix + "queue:"
         self._cache = cache
         self._push, self._make_room = self._client.register_script(_PUSH), self._client.register_script(_MAKE_ROOM)
+        self._book = self._client.register_script(_BOOK)
+        self._given = b""  # the tag of the shared copy that was last returned
         self._full: set[str] = set()  # queues that refused the last push
 
     def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
@@ -114,20 +126,9 @@ class RedisTransport:
     def get(self, key: str, version: str | None = None) -> bytes | None:
         if version is None or self._cache is None or not _is_own_folder(self._cache):
             return self._fetch(key)
-        path, tag = self._cache / key, hashlib.sha256(version.encode()).digest()
-        with suppress(OSError), filelock.FileLock(f"{path}.lock", timeout=SOCKET_SECONDS, poll_interval=0.005):
-            with suppress(FileNotFoundError), path.open("rb") as file:
-                if file.read(len(tag)) == tag:
-                    return file.read()
-            data = self._fetch(key)
-            if data is not None:
-                with path.open("wb") as file:  # the tag goes in last, so that a torn file matches no version
-                    file.seek(len(tag))
-                    file.write(data)
-                    file.seek(0)
-                    file.write(tag)
-            return data
-        return self._fetch(key)
+        with suppress(OSError), filelock.FileLock(self._cache / f"{key}.lock", timeout=0.1, poll_interval=0.005):
+            return self._get_for_host(key, self._cache / key, hashlib.sha256(version.encode()).digest())
+        return None  # another process is downloading it
 
     def close(self) -> None:
         self._client.close()
@@ -143,6 +144,39 @@ class RedisTransport:
         with self._riding_out_failure():
             return [key.decode().split(":")[1] for key in self._client.scan_iter("rainbowx:*:Plan", count=1000)]
         return []
+
+    def _get_for_host(self, key: str, path: Path, tag: bytes) -> bytes | None:
+        """The host's copy, renewed when its turn has come. An older copy than `tag` is given to each process once."""
+        held = b""
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            held = file.read(len(tag))
+        if held != tag and self._has_turn(key, path.with_suffix(".turn")) and (data := self._fetch(key)) is not None:
+            with suppress(RainbowxError):  # a full disk costs only the sharing
+                write_atomically(path, tag + data, sync=False)
+            self._given = tag
+            return data
+        if held not in (b"", self._given) or held == tag:
+            self._given = held
+            with path.open("rb") as file:
+                file.seek(len(tag))
+                return file.read()
+        return None
+
+    def _has_turn(self, key: str, booking: Path) -> bool:
+        """Hosts download one after another, so that however many there are, blocks still get through."""
+        if not booking.exists():
+            with self._riding_out_failure():
+                wait = float(
+                    self._book([self._prefix + key, f"{self._prefix}{key}:booked"], [DOWNLOAD_BYTES_PER_SECOND])
+                )
+                if wait <= 0:
+                    return True
+                booking.write_text(str(time.time() + wait))
+            return False
+        if time.time() < float(booking.read_text() or 0):
+            return False
+        booking.unlink()
+        return True
 
     def _fetch(self, key: str) -> bytes | None:
         with self._riding_out_failure():

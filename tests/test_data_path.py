@@ -167,3 +167,16 @@ def test_ale_gives_the_true_last_frame_of_a_truncated_game():
         assert (step.frames == twin.frames).all()
     assert not step.terminated[0]
     assert (step.final_frames != twin.frames).mean() < 0.01 < (step.frames != twin.frames).mean()
+
+
+def test_actors_that_outrun_the_learner_do_not_keep_it_from_training(monkeypatch):
+    monkeypatch.setattr(service_module, "PAGE_BYTES", 5000)
+    roles = Roles(toys.Chain, {"replay.min_size": 1, "replay.samples_per_insert": 0})
+    roles.publish(Network(roles.settings, roles.spec), updates=0)
+    block, service = roles.block_from(roles.make("actor")), roles.make("replay")
+    feed, numbers = Feed(roles.settings, roles.spec, roles.channel, CPU), iter(range(10**6))
+    for _ in range(5):
+        for _ in range(20):  # blocks on offer for each request
+            roles.channel.send(replace(block, number=next(numbers)))
+            service.step(0)
+        assert feed.take(0) is not None

@@ -59,7 +59,7 @@ def test_a_study_that_is_stopped_saves_and_then_resumes(cli, how):
 
 
 def test_a_run_that_fails_does_not_stop_the_others(cli):
-    variants = {"broken": {"env.kwargs.payouts": [float("inf")]}, "sound": {}}
+    variants = {"broken": {"env.kwargs.payouts": [1e31]}, "sound": {}}
     command = cli("study", write(environments=["toys:Bandit-v0"], agents=[], variants=variants), "--jobs", 1)
     assert command.wait() == 1 and "toys-bandit-v0_broken_seed-0" in command.output
     assert Watch("runs/study-mine/toys-bandit-v0_sound_seed-0").summary["stop_reason"] == "steps"

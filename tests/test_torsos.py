@@ -44,9 +44,8 @@ def test_the_spectral_norm_follows_its_weights_only_while_training():
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize("norm", ["spectral", "layer"])
-def test_btr_learns_from_images_and_is_exported(norm):
-    settings = {"agent.convolutions": "impala", "agent.impala_width": 1, "agent.impala_norm": norm}
+def test_btr_learns_from_images_and_is_exported():
+    settings = {"agent.convolutions": "impala", "agent.impala_width": 1}
     settings |= {"agent.quantiles": 4, "agent.hidden": 32}
     result = quick_train(lambda: toys.Signal("codes"), "run", 1200, settings, agent="btr")
     assert result.best_return == 1

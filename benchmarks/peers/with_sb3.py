@@ -13,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 EVERY_STEPS = 2_500
+MOST_SECONDS = 240
 
 
 class UntilSolved(BaseCallback):
@@ -28,7 +29,12 @@ class UntilSolved(BaseCallback):
             start = time.process_time()
             self.solved = all(evaluate_policy(self.model, self.envs, count)[0] >= self.goal for count in (10, 100))
             self.evaluating_seconds += time.process_time() - start
-        return not self.solved
+        return not self.solved and self.seconds < MOST_SECONDS
+
+    @property
+    def seconds(self):
+        """Of its one thread, so at most the wall clock's."""
+        return time.process_time() - self.evaluating_seconds
 
 
 def solve(env, seed):
@@ -37,8 +43,7 @@ def solve(env, seed):
     model = DQN(env=env, seed=int(seed), device="cpu", policy_kwargs={"net_arch": ast.literal_eval(layers)}, **tuned)
     watcher = UntilSolved(env, int(seed))
     model.learn(steps, watcher)
-    seconds = time.process_time() - watcher.evaluating_seconds  # of its one thread, so at most the wall clock's
-    return {"solved": watcher.solved, "seconds": seconds, "steps": model.num_timesteps}
+    return {"solved": watcher.solved, "seconds": watcher.seconds, "steps": model.num_timesteps}
 
 
 work.main(solve)

@@ -1,6 +1,5 @@
 """IMPALA's residual torso (Espeholt et al. 2018), with the norms and last pooling of Clark et al. 2025."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -50,10 +49,11 @@ class Residual(nn.Module):
 
 
 def impala(channels: int, sides: Sequence[int], width: int, norm: str) -> list[nn.Module]:
+    """The image is halved in each of three stages and once at the end, until it is small."""
+    halvings = sum(min(sides) > LAST_SIDE * 2**stage for stage in range(4))
+    pools = [nn.MaxPool2d(3, 2, 1) if stage < halvings else nn.Identity() for stage in range(4)]
     layers: list[nn.Module] = []
-    for wider in (16 * width, 32 * width, 32 * width):
-        layers += [nn.Conv2d(channels, wider, 3, padding=1), nn.MaxPool2d(3, 2, 1)]
-        layers += [Residual(wider, norm), Residual(wider, norm)]
+    for wider, pool in zip((16 * width, 32 * width, 32 * width), pools, strict=False):
+        layers += [nn.Conv2d(channels, wider, 3, padding=1), pool, Residual(wider, norm), Residual(wider, norm)]
         channels = wider
-    last_pool = [nn.MaxPool2d(3, 2, 1)] if math.ceil(min(sides) / 8) > LAST_SIDE else []
-    return [*layers, nn.ReLU(), *last_pool]
+    return [*layers, nn.ReLU(), pools[3]]

@@ -135,7 +135,8 @@ class Network(nn.Module):
 
     def q_values(self, outputs: Tensor, legal: Tensor | None = None) -> Tensor:
         """[..., atoms] outputs to [...] expected returns, in the rewards' own units; -inf where not `legal`."""
-        q_values = (outputs.softmax(-1) if self.categorical else outputs) @ self.support
+        # ONNX Runtime miscomputes a transposed tensor's product with a vector, which an implicit head would need.
+        q_values = outputs.softmax(-1) @ self.support if self.categorical else (outputs * self.support).sum(-1)
         return q_values if legal is None else torch.where(legal, q_values, -torch.inf)
 
     def loss_and_priority(

@@ -40,7 +40,7 @@ def make_role(
     if identity.role == "learner":
         from rainbowx_learner.learner import Learner
 
-        return Learner(*arguments, keeper=folder or CoordinatorKeeper(channel), publish_share=1 if serial else 0.05)
+        return Learner(*arguments, keeper=folder or CoordinatorKeeper(channel), timed_broadcasts=not serial)
 
     from rainbowx_actors.actor import Actor
     from rainbowx_actors.evaluator import Evaluator

@@ -20,14 +20,17 @@ from rainbowx_learner.feed import Batches, Feed
 from rainbowx_learner.update import Update
 from rainbowx_learner.value_scale import ValueScale
 
+# The most of its time that a learner spends on broadcasts. A GPU's weights go stale sooner.
+PUBLISH_SHARES = {"cpu": 0.02, "cuda": 0.05}
+
 
 class Learner(Role):
-    def __init__(self, *arguments: Any, keeper: checkpoint.Keeper, publish_share: float = 0.05) -> None:
-        """Broadcasts take at most `publish_share` of the time. At 1 they follow the count of updates alone."""
+    def __init__(self, *arguments: Any, keeper: checkpoint.Keeper, timed_broadcasts: bool = True) -> None:
+        """Without `timed_broadcasts` they follow the count of updates alone, so that the clock cannot affect a run."""
         super().__init__(*arguments)
         self.keeper = keeper
-        self.publish_share = publish_share
         self.device = torch.device(resolve_device(self.settings.learner.device))
+        self.publish_share = PUBLISH_SHARES[self.device.type] if timed_broadcasts else 1
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True

@@ -5,6 +5,7 @@ A frame's row in the ring is then a 16-bit code for each tile, and the number of
 """
 
 from collections import deque
+from typing import Any
 
 import numba
 import numpy as np
@@ -99,8 +100,8 @@ def decode(rows: Tensor, pages: Tensor, out: Tensor) -> None:
 
 
 # With a constant size, the compiler turns each of these into a few vector instructions.
-_copy = ExternalFunction("memcpy", voidptr(voidptr, voidptr, intp))
-_differ = ExternalFunction("memcmp", int32(voidptr, voidptr, intp))
+_copy: Any = ExternalFunction("memcpy", voidptr(voidptr, voidptr, intp))
+_differ: Any = ExternalFunction("memcmp", int32(voidptr, voidptr, intp))
 
 
 @numba.njit("void(u1[:, ::1], i8[::1], u2[:, ::1], u1[:, ::1])", cache=True, nogil=True)

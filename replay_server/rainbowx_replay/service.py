@@ -16,7 +16,7 @@ from rainbowx_replay.limiter import RateLimiter
 from rainbowx_replay.snapshot import Counts, Snapshot
 from rainbowx_replay.store import Store
 
-PAGE_BYTES = 32 * 2**20  # of decoded frames in one reply, or one block if that is larger
+PAGE_BYTES = 64 * 2**20  # of decoded frames in one reply, or one block if that is larger
 
 
 class ReplayService(Role):
@@ -35,6 +35,8 @@ class ReplayService(Role):
         self.gauges["restored_transitions"] = len(self.store)
         self.waiting: Request | None = None
         self._answered: int | None = None  # the request that was last given batches
+        self._sent_to: int | None = None  # the address after the last frame that the learner was sent
+        self._page_frames = PAGE_BYTES // self.spec.frame_bytes
         self._learner_updates = 0
         self._last_blocks: dict[str, int] = {}  # by sender
         self._saved_at = time.monotonic()
@@ -43,7 +45,7 @@ class ReplayService(Role):
         """Blocks are left in their bounded queue while the limiter forbids inserts, which holds the actors back."""
         limiter, steps = self.limiter, self.settings.run.steps
         at_limit = steps is not None and self.env_steps >= steps
-        takes_blocks = limiter.can_insert and not at_limit
+        takes_blocks = limiter.can_insert and not (at_limit or self._is_behind(self._sent_to))
         kinds: list[type[Message]] = [Request, Block] if takes_blocks else [Request]
         message = self.channel.receive(kinds, timeout)
         try:
@@ -105,19 +107,24 @@ class ReplayService(Role):
         """Batches go only to a learner that this reply brings up to date, so it always has the frames they name."""
         store = self.store
         cursor = max(request.cursor if request.replay == self.id else 0, store.oldest_frame)
-        page_frames = PAGE_BYTES // self.spec.frame_bytes
         may_sample = self.limiter.can_sample or request.number == self._answered  # the first reply was lost
-        if not may_sample and store.next_frame - cursor <= page_frames:
+        if not may_sample and not self._is_behind(cursor):
+            self._sent_to = cursor
             return False
         page: list[Frames] = []
         for frames in store.frames_from(cursor):
-            if page and frames.start + frames.count - cursor > page_frames:
+            if page and frames.start + frames.count - cursor > self._page_frames:
                 break
             page.append(frames)
+        self._sent_to = page[-1].start + page[-1].count if page else cursor
         up_to_date = not page or page[-1] is store.blocks[-1][1]
         batches = self._sample(request) if may_sample and up_to_date else ()
         self.channel.send(Reply(request.number, self.id, self.env_steps, store.oldest_frame, page, *batches))
         return True
+
+    def _is_behind(self, cursor: int | None) -> bool:
+        """Inserts wait for such a learner even with the limiter off, or many actors could keep it from training."""
+        return cursor is not None and self.store.next_frame - cursor > self._page_frames // 2
 
     def _sample(self, request: Request) -> tuple[bytes, ...]:
         replay, learner = self.settings.replay, self.settings.learner

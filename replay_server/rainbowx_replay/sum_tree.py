@@ -1,9 +1,15 @@
 """A batched sum tree with eight children to a node, so that each level costs one cache line."""
 
+from typing import Any
+
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 FANOUT = 8
+AHEAD = 24  # items
 
 
 class SumTree:
@@ -39,7 +45,20 @@ class SumTree:
         return slots
 
 
-# Both loops take the whole batch one level at a time, so that the cache misses of different items overlap.
+# Both loops take the whole batch one level at a time, and ask for each item's cache line ahead of its use.
+
+
+def _define_prefetch(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        for_reading_data = map(cgutils.int32_t, (0, 3, 1))
+        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(prefetch, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *for_reading_data])
+
+    return numba.void(numba.intp), emit
+
+
+_prefetch: Any = intrinsic(_define_prefetch)
 
 
 @numba.njit("void(f8[::1], i8[::1], i8[::1])", cache=True)
@@ -48,6 +67,7 @@ def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray) -
     for level in range(len(starts) - 1, 0, -1):
         kept = 0
         for i in range(count):
+            _prefetch(nodes.ctypes.data + 8 * (starts[level] + positions[min(i + AHEAD, count - 1)]))
             parent = positions[i] // FANOUT
             if kept == 0 or parent != positions[kept - 1]:
                 positions[kept] = parent
@@ -64,6 +84,7 @@ def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray) -
 def _descend(nodes: np.ndarray, starts: np.ndarray, targets: np.ndarray, positions: np.ndarray) -> None:
     for level in range(1, len(starts)):
         for i in range(len(targets)):
+            _prefetch(nodes.ctypes.data + 8 * (starts[level] + positions[min(i + AHEAD, len(targets) - 1)] * FANOUT))
             first = starts[level] + positions[i] * FANOUT
             target, before, chosen, skipped = targets[i], 0.0, 0, 0.0
             for child in range(FANOUT):

@@ -1,6 +1,6 @@
 """Seconds until training goes on after `kill -9` of each process, and until a full replay is back after `resume`.
 
-Usage: recovery.py [ENV] [TRANSITIONS]. Pong with 2M transitions needs 18 GB, or a GPU with as much.
+Usage: recovery.py [ENV] [TRANSITIONS].
 """
 
 import itertools

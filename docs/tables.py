@@ -51,10 +51,10 @@ def presets():
 
 
 def agents():
-    keys = list(AGENTS["rainbow"])
-    marks = {"True": "✓", "False": "", "auto": ""}
+    keys = list(AGENTS["c51"])
+    marks = {"True": "✓", "False": "", "auto": "", "None": ""}
     rows = [
-        [f"`{name}`", *(marks.get(str(agent[key]), str(agent[key])) for key in keys)] for name, agent in AGENTS.items()
+        [f"`{name}`", *(marks.get(str(agent.get(key)), str(agent.get(key))) for key in keys)] for name, agent in AGENTS.items()
     ]
     return table(["`--agent`", *(f"`{key.removeprefix('agent.')}`" for key in keys)], rows)
 

@@ -56,8 +56,8 @@ def test_no_two_environments_share_a_seed_or_their_random_actions():
     roles.publish(Network(roles.settings, roles.spec), updates=0)
     actors = [roles.make("actor", index, restarts) for index in range(3) for restarts in range(2)]
     seeds = {env.np_random_seed for role in [*actors, roles.make("actor", 9)] for env in role.envs.envs}
-    assert len(seeds) == 7 * 8
-    assert len({stream.tobytes() for actor in actors for stream in actions(roles, actor)}) == 6 * 8
+    assert len(seeds) == 7 * 16
+    assert len({stream.tobytes() for actor in actors for stream in actions(roles, actor)}) == 6 * 16
 
 
 def test_epsilon_decays_with_the_runs_steps():

@@ -18,7 +18,7 @@ CUDA = torch.device("cuda:0")
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "quantile"}, {"agent.munchausen": True}], ids=str)
+@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "categorical"}, {"agent.munchausen": True}], ids=str)
 def test_the_captured_update_equals_the_eager_one(precision, switches):
     captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
     eager = Update(captured.settings, captured.spec, CUDA)

@@ -94,7 +94,7 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
     assert len(seen) == 40 * block_size == service.env_steps  # one transition for each real step
 
 
-@pytest.mark.parametrize("head", [{}, {"agent.distributional": False}, {"agent.distribution": "quantile"}], ids=str)
+@pytest.mark.parametrize("head", [{}, {"agent.distributional": False}, {"agent.distribution": "categorical"}], ids=str)
 def test_the_actor_and_the_learner_give_the_same_priority(head):
     settings = head | {
         "agent.noisy": False,
@@ -137,7 +137,7 @@ def test_the_learners_priorities_reach_the_service(tmp_path):
 
 
 def test_an_episode_that_never_ends_still_sends_data():
-    roles = Roles(toys.Endless)
+    roles = Roles(toys.Endless, {"agent.gamma": 0.99, "agent.n_step": 3})
     roles.publish(Network(roles.settings, roles.spec))
     transitions = np.frombuffer(roles.block_from(roles.make("actor")).transitions, TRANSITION)
     np.testing.assert_allclose(transitions["reward"], 1 + 0.99 + 0.99**2)

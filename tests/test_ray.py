@@ -52,6 +52,10 @@ class Cluster:
         ]
         Command([*self.hosts.on(host), *words], self.folder, self.variables).succeeds()
 
+    def ensure_a_worker(self):
+        if not self.hosts.pids(2):
+            self.start(2, "--address", self.address, "--num-cpus=1", "--num-gpus=0", hide=Path.cwd())
+
 
 @pytest.fixture(scope="module")
 def cluster(need):
@@ -117,8 +121,7 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
 
 
 def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, spawn):
-    if not cluster.hosts.pids(2):
-        cluster.start(2, "--address", cluster.address, "--num-cpus=1", "--num-gpus=0", hide=Path.cwd())
+    cluster.ensure_a_worker()
     Path("code").mkdir()
     shutil.copy(TESTS / "toys.py", "code/mine.py")
     submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "code", "--"]
@@ -126,6 +129,16 @@ def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, sp
     output = spawn(*cluster.hosts.on(0), *submit, *train, variables=cluster.variables).succeeds(180)
     folder = cluster.folder / "rainbowx/runs/bandit"
     assert str(folder) in output and Watch(folder).summary["best_return"] == 1
+
+
+def test_a_study_runs_across_the_cluster(cluster, spawn):
+    cluster.ensure_a_worker()
+    shutil.copy(TESTS / "toys.py", "mine.py")
+    words = ["study", "atari-5", "--env", "mine:Bandit-v0", "--seeds", 1, "--steps", 800, "--ray", cluster.address]
+    study = [*cluster.hosts.on(0), *RAINBOWX, *words, *SETTINGS]
+    spawn(*study, "--out", "study", variables=cluster.variables).succeeds(180)
+    assert Path("study/report.html").exists()
+    assert Watch("study/mine-bandit-v0_rainbow_seed-0").summary["best_return"] == 1
 
 
 def test_without_redis_the_error_says_how_to_get_it(cli):

@@ -85,7 +85,7 @@ def test_a_bad_study_is_refused_before_anything_runs(changes, cause):
 
 def test_the_shipped_studies_are_sound():
     runs = {name: len(cells(read_study(name), {})) for name in SHIPPED}
-    assert (runs["rainbow-ablation"], runs["atari-5"], runs["classic"]) == (57 * 7, 5 * 3, 2 * 16 * 5)
+    assert (runs["rainbow-ablation"], runs["atari-5"], runs["classic"]) == (57 * 7, 5 * 3, 2 * 17 * 5)
     assert cells(Study(["pong"]), {"agent.name": "btr"})[0].label == "btr"
 
 

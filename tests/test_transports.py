@@ -1,10 +1,12 @@
 """One contract for every transport."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from rainbowx.transports import redis as redis_transport
 from rainbowx.transports.embedded import EmbeddedClient, EmbeddedServer
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx.transports.redis import RedisTransport, connect
@@ -76,7 +78,8 @@ def test_a_value_is_the_latest_whatever_its_size(end):
     assert reader.get("key") is None and reader.get("key", "v0") is None
     for version, data in enumerate([b"small", bytes(range(256)) * 160_000, b"small again"]):
         writer.put("key", data)
-        assert reader.get("key") == reader.get("key", f"v{version}") == data
+        assert reader.get("key") == data
+        until(lambda version=version, data=data: reader.get("key", f"v{version}") == data)
 
 
 def test_a_queue_and_a_value_may_share_a_name(end):
@@ -88,9 +91,22 @@ def test_a_queue_and_a_value_may_share_a_name(end):
 
 def test_a_host_fetches_each_version_from_redis_once(redis, tmp_path):
     ends = [RedisTransport(redis.url, "run", tmp_path) for _ in range(5)]
-    ends[0].put("weights", b"data")
-    assert [end.get("weights", "v1") for end in ends] == [b"data"] * 5
-    assert connect(redis.url).info("commandstats")["cmdstat_get"]["calls"] == 1
+    ends[0].put("weights", bytes(100_000))
+    assert [end.get("weights", "v1") for end in ends] == [bytes(100_000)] * 5
+    assert connect(redis.url).info("stats")["total_net_output_bytes"] < 200_000
+
+
+def test_hosts_download_in_the_order_that_they_asked_and_share_an_older_copy_meanwhile(redis, tmp_path, monkeypatch):
+    first, neighbour, other = (RedisTransport(redis.url, "run", tmp_path / host) for host in "aab")
+    monkeypatch.setattr(redis_transport, "DOWNLOAD_BYTES_PER_SECOND", 1 / 20)  # a minute for three bytes
+    first.put("weights", b"old")
+    assert first.get("weights", "v1") == b"old"
+    first.put("weights", b"new")
+    assert [end.get("weights", "v2") for end in (other, first, neighbour, neighbour)] == [None, None, b"old", None]
+    now = time.time()
+    for later, expected in ((90, [None, b"new"]), (150, [b"new", b"new"])):
+        monkeypatch.setattr(redis_transport.time, "time", lambda later=later: now + later)
+        assert [end.get("weights", "v2") for end in (first, other)] == expected
 
 
 def test_runs_on_one_redis_do_not_mix_and_clear_only_their_own(redis):

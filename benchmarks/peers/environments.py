@@ -43,10 +43,10 @@ def last_json(words, cores=None, variables=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def peer(name, *job, cores=None, isolated=True):
+def peer(name, *job, cores=None):
     install(name)
     words = [FOLDER / name / "bin/python", HERE / f"with_{name}.py", *job]
-    return last_json([*ISOLATED * isolated, *words], cores, ALLOCATOR | {"RAY_USAGE_STATS_ENABLED": "0"})
+    return last_json([*ISOLATED, *words], cores, ALLOCATOR | {"RAY_USAGE_STATS_ENABLED": "0"})
 
 
 def bench(part, *options, cores=None):
@@ -60,3 +60,8 @@ def write_table(file, name, header, rows):
     before, marker, rest = page.read_text("utf-8").partition(f"<!-- measured: {name} -->\n")
     print(table)
     page.write_text(f"{before}{marker}\n{table}\n{rest[rest.index('<!-- end -->') :]}", "utf-8")
+
+
+if __name__ == "__main__":
+    for peer_name in sys.argv[1:]:
+        install(peer_name)

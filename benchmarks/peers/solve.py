@@ -46,10 +46,12 @@ def row(env):
     for runs in zip(*([result(library, env, seed) for library in (rainbowx, sb3)] for seed in range(5)), strict=True):
         medians.append(statistics.median(run["seconds"] for run in runs))
         each = ", ".join(f"{run['seconds']:.0f}{'' if run['solved'] else '✗'}" for run in runs)
-        cells += [f"**{medians[-1]:.1f}** ({each})", f"{statistics.median(run['steps'] for run in runs) / 1000:.0f}k"]
+        cells += [
+            f"**{medians[-1]:.1f}** ({each})",
+        ]
     return [*cells, f"{medians[0] / medians[1]:.2f}"]
 
 
 if __name__ == "__main__":
-    header = ["Task", "rainbowx, seconds", "Steps", "Stable-Baselines3, seconds", "Steps", "Share of its time"]
+    header = ["Task", "rainbowx", "Stable-Baselines3", "Share of its time"]
     write_table("results.md", "solve", header, [row(env) for env in TASKS])

@@ -36,7 +36,7 @@ _METRICS = [
     Metric("replay_size", "size", "transitions", "Transitions in the replay."),
     Metric("replay_fill", "replay", "share", "The replay's size over its capacity."),
     Metric("replay_bytes", "service", "bytes", "The service's frames, columns and tree."),
-    Metric("cache_bytes", "learner's cache", "bytes", "Decoded frames that the learner holds."),
+    Metric("cache_bytes", "learner's cache", "bytes", "The learner's cache of frames."),
     Metric("sample_age", "sample age", "steps", "Steps inserted since a sampled transition was, on average."),
     Metric("policy_lag", "lag", "updates", "How far the weights behind a block trail the learner's at its insert."),
     Metric("block_queue", "blocks", "messages", "Blocks that wait for the replay service."),

@@ -23,7 +23,15 @@ _ATARI: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "classic": {},
+    "classic": {
+        "agent.distribution": "quantile",
+        "agent.quantiles": 8,
+        "agent.n_step": 5,
+        "agent.gamma": 0.995,
+        "actor.envs": 16,
+        "actor.block_steps": 8,
+        "learner.target_every_updates": 16,
+    },
     "grid": {
         "actor.envs": 16,
         "replay.min_size": 2_000,
@@ -141,7 +149,7 @@ DEFAULT_STEPS = {
 
 def _agent(*switches: str, **values: Any) -> dict[str, Any]:
     names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear")
-    agent = {name: name in switches for name in names} | {"distribution": "categorical", "n_step": 1, "epsilon": "auto"}
+    agent = {name: name in switches for name in names} | {"n_step": 1, "epsilon": "auto"}
     return {f"agent.{name}": value for name, value in (agent | values).items()}
 
 
@@ -153,7 +161,7 @@ AGENTS: dict[str, dict[str, Any]] = {
     "prioritized": _agent("double", "prioritized"),
     "dueling": _agent("double", "dueling"),
     "multistep": _agent(n_step=3),
-    "c51": _agent("distributional"),
+    "c51": _agent("distributional", distribution="categorical"),
     "noisy": _agent("noisy"),
     "apex": _agent("double", "dueling", "prioritized", n_step=3, epsilon="ladder"),
     "qr": _agent("distributional", distribution="quantile"),
@@ -168,11 +176,16 @@ AGENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def starting_point(preset: str, agent: str | None) -> dict[str, Any]:
-    """A preset may name the default agent, and say how long the returns of a multi-step agent are."""
+def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
+    """The preset and the agent, to go beneath what is `asked`.
+
+    A preset may name the default agent, the form of a distribution, and the length of a multi-step agent's returns.
+    """
     values = PRESETS[preset]
-    agent = agent or values.get("agent.name", "rainbow")
-    layer: dict[str, Any] = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    if "agent.atoms" in asked or "agent.support" in asked:
+        values = values | {"agent.distribution": "categorical"}
+    agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
+    layer = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
     if layer["agent.n_step"] > 1:
         layer["agent.n_step"] = values.get("agent.n_step", layer["agent.n_step"])
     return layer

@@ -1,4 +1,4 @@
-"""Every setting, with its type, bounds and help. The defaults are the `classic` preset."""
+"""Every setting, with its type, bounds and help. A preset changes some of the defaults."""
 
 from typing import Annotated, Any, Literal
 
@@ -28,7 +28,7 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
-    preset: str = setting("classic", "The preset that the other settings start from.")
+    preset: str = setting("classic", "The preset that the other settings start from. The default suits the environment.")
     seed: CountOrZero = setting(0, "Every random stream derives from this.", lt=2**63)
     steps: Count | None = setting(None, "End after this many agent steps.")
     minutes: Positive | None = setting(None, "End this many minutes after the start.")

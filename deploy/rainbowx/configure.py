@@ -107,7 +107,7 @@ def unused_keys(asked: Layer) -> dict[str, str]:
     settings = validate({"env.id": ""} | asked, together=False)
     _require_known("preset", settings.run.preset, PRESETS)
     _require_known("agent", settings.agent.name, AGENTS)
-    start = starting_point(settings.run.preset, asked.get("agent.name"))
+    start = starting_point(settings.run.preset, asked)
     return validate({"env.id": ""} | start | asked, together=False).unused()
 
 

@@ -6,8 +6,8 @@ from rainbowx.configure import LIMITS, Layer, validate
 from rainbowx_actors.probe import Probe
 from rainbowx_core import machine, sizing
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.presets import DEFAULT_STEPS, starting_point
-from rainbowx_core.settings import Settings
+from rainbowx_core.presets import DEFAULT_STEPS, PRESETS, starting_point
+from rainbowx_core.settings import KEYS, Settings
 
 
 def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[Settings, list[str]]:
@@ -18,7 +18,7 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
     has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
     fitting = "atari" if probe.atari else "pixels" if probe.spec.has_large_image else "grid" if has_image else "classic"
     preset = asked.get("run.preset", fitting)
-    layer = starting_point(preset, asked.get("agent.name"))
+    layer = starting_point(preset, asked)
     if not has_image:
         layer.pop("agent.convolutions", None)
     if not probe.atari:
@@ -39,6 +39,7 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
 
     device = learner_device(settings, local)
     layer |= share_cores(settings, probe, device, asked.get("actor.count") and settings.actor.count, serial)
+    layer |= share_environments(validate(layer | asked), probe, layer["actor.count"])
     for key in ("actor.envs", "actor.block_steps") * 4:  # very large frames go in smaller blocks
         settings = validate(layer | asked)
         if sizing.block_frames(settings) * probe.spec.frame_bytes > sizing.MAX_BLOCK_BYTES / 4:
@@ -75,6 +76,17 @@ def share_cores(settings: Settings, probe: Probe, device: str, actors: int | Non
     if device != "cpu" or not large:  # small networks are all overhead, which threads only add to
         return {"actor.count": actors, "learner.threads": 1}
     return {"actor.count": actors, "learner.threads": cores if serial or cores == 2 else max(1, cores - actors)}
+
+
+def share_environments(settings: Settings, probe: Probe, actors: int) -> Layer:
+    """More environments in all would learn less per step: their data is staler, and each is played less far.
+
+    Actors keep theirs where they need large batches to be quick, and where no limiter holds them back.
+    """
+    if probe.spec.has_large_image or not settings.replay.samples_per_insert:
+        return {}
+    in_all = PRESETS[settings.run.preset].get("actor.envs", KEYS["actor.envs"].default)
+    return {"actor.envs": min(settings.actor.envs, math.ceil(in_all / actors))}
 
 
 def _host_bytes(settings: Settings, probe: Probe, device: str) -> float:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import ray
-from rainbowx import configure, redis_server
+from rainbowx import configure, defaults, redis_server
 from rainbowx.process import Ticket
 from rainbowx.ray_host import RayHandle
 from rainbowx.run import Run
@@ -166,7 +166,10 @@ class RayCluster:
         cores = min(threads, widest, total - 1)
         self.fills_cluster = "actor.count" not in run.asked
         self.actors = self._spare_cores(cores) if self.fills_cluster else settings.actor.count
-        run.settings = configure.revise(settings, {"actor.count": self.actors, "learner.threads": threads})
+        fitted = {"actor.count": self.actors, "learner.threads": threads}
+        if "actor.envs" not in run.asked and not hasattr(run, "folder"):  # a resumed run keeps its own
+            fitted |= defaults.share_environments(settings, run.probe, self.actors)
+        run.settings = configure.revise(settings, fitted)
         return {
             "actor": {"num_cpus": 1, "num_gpus": acting_share},
             "evaluator": {"num_cpus": 0, "num_gpus": acting_share},

@@ -106,6 +106,7 @@ def new_run(file: Layer, typed: Layer, factory: Callable | None, started: float,
     search_folders(os.getcwd())
     probe, source = _try_environment(configure.validate(asked, together=False), factory)
     settings, notes = defaults.complete(asked, probe, serial=serial, local=local)
+    configure.merge(file, typed | {"run.preset": settings.run.preset})  # what has an effect depends on the preset
     run = _ready(settings, probe, source, factory, started, asked)
     run.notes = notes
     return run

@@ -52,10 +52,15 @@ def presets():
 
 def agents():
     keys = list(AGENTS["c51"])
-    marks = {"True": "✓", "False": "", "auto": "", "None": ""}
-    rows = [
-        [f"`{name}`", *(marks.get(str(agent.get(key)), str(agent.get(key))) for key in keys)] for name, agent in AGENTS.items()
-    ]
+    marks = {True: "✓", False: "", "auto": "", None: "preset's"}
+
+    def cell(agent, key):
+        if key == "agent.distribution" and not agent["agent.distributional"]:
+            return ""
+        value = agent.get(key)
+        return str(value) if type(value) is int else marks.get(value, value)
+
+    rows = [[f"`{name}`", *(cell(agent, key) for key in keys)] for name, agent in AGENTS.items()]
     return table(["`--agent`", *(f"`{key.removeprefix('agent.')}`" for key in keys)], rows)
 
 

@@ -46,11 +46,25 @@ def test_unclipped_rewards_never_meet_a_fixed_support():
 
 
 def test_the_defaults_fit_the_machine(monkeypatch):
-    monkeypatch.setattr(machine, "available_memory", lambda: 4 * 10**9)
+    monkeypatch.setattr(machine, "available_memory", lambda: 10**9)
     monkeypatch.setattr(machine, "cores", lambda: 16)
     settings = resolve("learner.device=cpu", env="pong")
     assert 100_000 < settings.replay.capacity < 400_000
     assert settings.actor.count > 1 and settings.actor.count + settings.learner.threads == 16
+
+
+def test_more_actors_divide_the_environments_unless_asked_otherwise():
+    assert [resolve(f"actor.count={count}").actor.envs for count in (1, 4, 40)] == [16, 4, 1]
+    assert resolve("actor.count=4", "actor.envs=7").actor.envs == 7
+    assert resolve("actor.count=4", env="pong").actor.envs == 16
+
+
+def test_the_head_follows_the_preset_unless_the_agent_or_a_key_names_it():
+    asked = ([], ["agent.name=c51"], ["agent.atoms=11"], ["agent.name=iqn"], ["run.preset=grid"])
+    heads = [resolve(*assignments).agent.head for assignments in asked]
+    assert heads == ["quantile", "categorical", "categorical", "implicit", "categorical"]
+    with pytest.raises(rainbowx.RainbowxError, match=r"agent\.quantiles would have no effect"):
+        resolve("agent.quantiles=4", env="pong")
 
 
 def test_the_defaults_hold_a_very_large_image(monkeypatch):

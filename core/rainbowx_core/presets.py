@@ -148,44 +148,37 @@ DEFAULT_STEPS = {
 
 
 def _agent(*switches: str, **values: Any) -> dict[str, Any]:
+    """A multi-step agent's n and a distribution's form come from the preset, unless `values` names them."""
     names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear")
-    agent = {name: name in switches for name in names} | {"n_step": 1, "epsilon": "auto"}
+    agent: dict[str, Any] = {name: name in switches for name in names} | {"epsilon": "auto"}
+    agent |= {} if "multistep" in switches else {"n_step": 1}
     return {f"agent.{name}": value for name, value in (agent | values).items()}
 
 
+_SHARED = ("prioritized", "dueling", "multistep", "distributional", "noisy")
+
 AGENTS: dict[str, dict[str, Any]] = {
-    "rainbow": _agent("double", "prioritized", "dueling", "distributional", "noisy", n_step=3),
+    "rainbow": _agent(*_SHARED, "double"),
     "linear": _agent("linear"),
     "dqn": _agent(),
     "double": _agent("double"),
     "prioritized": _agent("double", "prioritized"),
     "dueling": _agent("double", "dueling"),
-    "multistep": _agent(n_step=3),
+    "multistep": _agent("multistep"),
     "c51": _agent("distributional", distribution="categorical"),
     "noisy": _agent("noisy"),
     "apex": _agent("double", "dueling", "prioritized", n_step=3, epsilon="ladder"),
     "qr": _agent("distributional", distribution="quantile"),
     "iqn": _agent("distributional", distribution="implicit"),
     "munchausen": _agent("munchausen"),
-    "btr": _agent(
-        *("prioritized", "dueling", "distributional", "noisy", "munchausen"),
-        distribution="implicit",
-        n_step=3,
-        epsilon="decay",
-    ),
+    "btr": _agent(*_SHARED, "munchausen", distribution="implicit", epsilon="decay"),
 }
 
 
 def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
-    """The preset and the agent, to go beneath what is `asked`.
-
-    A preset may name the default agent, the form of a distribution, and the length of a multi-step agent's returns.
-    """
+    """The preset and the agent, to go beneath what is `asked`. A preset may name the default agent."""
     values = PRESETS[preset]
     if "agent.atoms" in asked or "agent.support" in asked:
         values = values | {"agent.distribution": "categorical"}
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
-    layer = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
-    if layer["agent.n_step"] > 1:
-        layer["agent.n_step"] = values.get("agent.n_step", layer["agent.n_step"])
-    return layer
+    return values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}

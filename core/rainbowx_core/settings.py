@@ -28,7 +28,9 @@ class Section(BaseModel):
 
 
 class RunSettings(Section):
-    preset: str = setting("classic", "The preset that the other settings start from. The default suits the environment.")
+    preset: str = setting(
+        "classic", "The preset that the other settings start from. The default suits the environment."
+    )
     seed: CountOrZero = setting(0, "Every random stream derives from this.", lt=2**63)
     steps: Count | None = setting(None, "End after this many agent steps.")
     minutes: Positive | None = setting(None, "End this many minutes after the start.")

@@ -24,7 +24,6 @@ def conduct(
     roles: tuple[str, ...],
     interrupts: Interrupts,
     tend: Callable[[], int],
-    final_evaluation: bool,
 ) -> dict[str, Any]:
     """`roles` are those that `team` is to run. `tend` does the launcher's upkeep, and says how many actors to have."""
     errors: list[str] = []
@@ -69,7 +68,7 @@ def conduct(
         tally = coordinator.tally
         if "replay" not in roles:  # it stops by itself, and its last report has the totals
             wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
-        if final_evaluation and coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
+        if coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
             patience = FINAL_EVALUATION_SECONDS if "evaluator" in roles or tally.alive("evaluator") else 0
 
             def evaluated() -> bool:

@@ -39,7 +39,6 @@ class Launch:
     dashboard: bool = True
     quiet: bool = False
     roles: tuple[str, ...] = ROLES  # those to start here; the others join through Redis
-    final_evaluation: bool = True
     on_tick: Callable[[], None] = lambda: None
 
     def __post_init__(self) -> None:
@@ -101,7 +100,7 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
             launch.on_tick()
             return cluster.tend(coordinator.tell) if cluster else run.settings.actor.count * ("actor" in launch.roles)
 
-        return conduct(coordinator, team, launch.roles, interrupts, tend, launch.final_evaluation)
+        return conduct(coordinator, team, launch.roles, interrupts, tend)
 
 
 def _greet(run: Run, coordinator: Coordinator, address: str | None) -> None:

@@ -1,5 +1,6 @@
 """One function for each part that can be timed."""
 
+import signal
 import time
 from typing import Any
 
@@ -22,7 +23,6 @@ from rainbowx_learner.learner import Learner
 from rainbowx_replay.service import ReplayService
 
 LARGE_REPLAY = 2_000_000
-START_SECONDS = 10  # allowed for a pipeline to start and warm up
 
 
 def actor(rig: Rig, seconds: float) -> dict[str, Any]:
@@ -154,13 +154,18 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
 def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
     """A real run, timed from its first update."""
     run = rig.run
-    minutes = (run.seconds + START_SECONDS + seconds) / 60
-    run.settings = configure.revise(run.settings, {"run.minutes": minutes})
-    launch = Launch(redis=rig.redis, port=0, quiet=True, final_evaluation=False)
+    rows: list[dict[str, Any]] = []
+
+    def watch() -> None:
+        if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= seconds:
+            signal.raise_signal(signal.SIGTERM)
+        else:
+            rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
+
+    launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
     summary = execute(run, launch, lambda: run.create_folder(rig.scratch / "run"))
-    rows = [row for row in read_records(run.folder.metrics) if row["updates"] and row["wall_seconds"] <= 60 * minutes]
-    if len(rows) < 2:
-        raise RainbowxError("Training had hardly begun when the time was up. Raise --seconds.")
+    if not rows or rows[0] == rows[-1]:
+        raise RainbowxError("The run ended when training had hardly begun.")
     first, last = rows[0], rows[-1]
     rates = {
         f"{name}_per_second": (last[name] - first[name]) / (last["wall_seconds"] - first["wall_seconds"])

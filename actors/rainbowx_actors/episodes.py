@@ -1,7 +1,7 @@
 """Plays whole episodes with the noise off."""
 
 import statistics
-from collections.abc import Generator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,8 @@ import torch
 from rainbowx_actors.vector import Vector, explore, pushed
 from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
+
+MAX_ENVS = 16  # that play side by side
 
 
 @dataclass
@@ -24,14 +26,14 @@ class Episodes:
 
 
 def play(
-    network: Network, envs: Vector, settings: Settings, count: int, rng: np.random.Generator
-) -> Generator[np.ndarray, None, Episodes]:
-    """Yields each step's actions before it takes them, so that the caller can pause or watch.
+    network: Network, envs: Vector, settings: Settings, count: int, rng: np.random.Generator, episodes: Episodes
+) -> Iterator[np.ndarray]:
+    """Fills `episodes`. Yields each step's actions before it takes them, so that the caller can pause or watch.
 
     In each round every environment plays one episode to its end. Taking the first episodes to finish
     would favour short ones.
     """
-    spec, episodes = network.spec, Episodes()
+    spec = network.spec
     while (wanted := min(envs.count, count - len(episodes.returns))) > 0:
         stacks = envs.reset(rng)[:, None].repeat(settings.env.frame_stack, 1)
         playing = np.arange(wanted)
@@ -52,4 +54,3 @@ def play(
         episodes.returns += scores.tolist()
         episodes.lengths += lengths.tolist()
         episodes.cut_short += len(playing)
-    return episodes

@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from rainbowx_actors.episodes import Episodes, play
+from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
 from rainbowx_actors.film import Film, record_clip
 from rainbowx_actors.source import Source
 from rainbowx_actors.vector import make_vector
@@ -16,7 +16,6 @@ from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weig
 from rainbowx_core.network import Network
 from rainbowx_core.role import Role
 
-MAX_ENVS = 16
 MAX_ADDED_EPISODES = 1_000
 
 
@@ -72,7 +71,8 @@ class Evaluator(Role):
         self.finished = weights.stamp.final
 
     def _play(self, count: int) -> Generator[object, None, Episodes]:
-        episodes = yield from play(self.network, self.envs, self.settings, count, self.rng)
+        episodes = Episodes()
+        yield from play(self.network, self.envs, self.settings, count, self.rng, episodes)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.
         filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))
         self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))

@@ -1,12 +1,12 @@
 """Plays one episode for people to watch."""
 
 import io
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 import numpy as np
 
-from rainbowx_actors.episodes import play
+from rainbowx_actors.episodes import Episodes, play
 from rainbowx_actors.source import AtariGame, Source
 from rainbowx_actors.vector import AtariVector, GymVector
 from rainbowx_core.errors import RainbowxError, blame
@@ -24,6 +24,7 @@ class Film:
     def __init__(self, source: Source, network: Network, settings: Settings) -> None:
         self.network = network
         self.settings = settings
+        self.played = Episodes()
         self.envs: AtariVector | GymVector
         self.twin: AtariVector | None = None
         if isinstance(source, AtariGame):
@@ -35,15 +36,10 @@ class Film:
             self.envs = GymVector(source, 1, network.spec, **source.rendering_arguments())
             self.fps = float(self.envs.envs[0].metadata.get("render_fps") or 15)
 
-    def play(self, seed: int) -> Generator[Picture, None, float]:
-        """Yields before each step, and returns the episode's score."""
+    def play(self, seed: int) -> Iterator[Picture]:
+        """Yields before each step. The score is then in `played`."""
         screen = self.twin.reset(np.random.default_rng(seed)) if self.twin else None
-        episode = play(self.network, self.envs, self.settings, 1, np.random.default_rng(seed))
-        while True:
-            try:
-                actions = next(episode)
-            except StopIteration as end:
-                return end.value.mean
+        for actions in play(self.network, self.envs, self.settings, 1, np.random.default_rng(seed), self.played):
             if self.twin:
                 yield lambda screen=screen: screen.reshape(210, 160, 3)  # type: ignore[misc]
                 screen = self.twin.step(actions).frames
@@ -71,13 +67,7 @@ def record_clip(film: Film, seed: int, steps: float) -> Generator[bool, None, tu
     stride = max(1, round(steps / CLIP_PICTURES), round(film.fps / 25))
     images: list[Image.Image] = []
     with closing(film):
-        episode = film.play(seed)
-        for step in range(film.settings.eval.max_episode_steps + 1):
-            try:
-                picture = next(episode)
-            except StopIteration as end:
-                score = end.value
-                break
+        for step, picture in enumerate(film.play(seed)):
             if step % stride == 0:
                 image = Image.fromarray(picture())
                 image = image.reduce(-(-max(image.size) // CLIP_SIDE))
@@ -88,4 +78,4 @@ def record_clip(film: Film, seed: int, steps: float) -> Generator[bool, None, tu
     gif = io.BytesIO()
     milliseconds = max(40, 1000 / film.fps)
     images[0].save(gif, "GIF", save_all=True, append_images=images[1:], duration=milliseconds, loop=0, optimize=False)
-    return gif.getvalue(), score
+    return gif.getvalue(), film.played.mean

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rainbowx.policy import Which, load
-from rainbowx_actors.episodes import Episodes, play
+from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
 from rainbowx_actors.film import Film
 from rainbowx_actors.source import AtariGame, find_source, protocol
 from rainbowx_actors.vector import make_vector
@@ -36,8 +36,10 @@ def evaluate(
     count = episodes or settings.eval.confirm_episodes
     if video:
         _write_video(Film(source, network, settings), Path(video), seed)
-    with closing(make_vector(source, min(count, settings.actor.envs * 2, 16), network.spec)) as envs:
-        played = _finish(play(network, envs, settings, count, np.random.default_rng(seed)))
+    played, side_by_side = Episodes(), min(count, max(settings.actor.envs, settings.eval.episodes), MAX_ENVS)
+    with closing(make_vector(source, side_by_side, network.spec)) as envs:
+        for _ in play(network, envs, settings, count, np.random.default_rng(seed), played):
+            pass
     spread = margin(played.returns, 0.975) if count > 1 else None
     return {
         "mean_return": played.mean,
@@ -50,14 +52,6 @@ def evaluate(
         **policy.origin,
         "protocol": protocol(settings, source) | {"seed": seed},
     }
-
-
-def _finish(steps: Any) -> Episodes:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return end.value
 
 
 def _write_video(film: Film, path: Path, seed: int) -> None:

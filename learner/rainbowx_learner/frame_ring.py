@@ -12,7 +12,6 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.machine import available_memory
 from rainbowx_core.sizing import GPU_SHARE
 
-CPU = torch.device("cpu")
 Warn = Callable[[str], object]
 
 

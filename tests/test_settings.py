@@ -59,6 +59,12 @@ def test_more_actors_divide_the_environments_unless_asked_otherwise():
     assert resolve("actor.count=4", env="pong").actor.envs == 16
 
 
+def test_an_environment_that_waits_gets_more_actors_than_cores(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    actor = resolve("env.kwargs.seconds=0.05", env="toys:Bandit-v0").actor
+    assert (actor.count, actor.envs) == (8, 2)
+
+
 def test_the_head_follows_the_preset_unless_the_agent_or_a_key_names_it():
     asked = ([], ["agent.name=c51"], ["agent.atoms=11"], ["agent.name=iqn"], ["run.preset=grid"])
     heads = [resolve(*assignments).agent.head for assignments in asked]

@@ -9,6 +9,8 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.presets import DEFAULT_STEPS, PRESETS, starting_point
 from rainbowx_core.settings import KEYS, Settings
 
+WAITING_ACTORS = 8
+
 
 def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[Settings, list[str]]:
     """Fill in what follows from the environment and the machine. Also returns what the user should be told.
@@ -72,6 +74,8 @@ def share_cores(settings: Settings, probe: Probe, device: str, actors: int | Non
     step_seconds = probe.step_seconds + (2e-4 if large else 2e-5)
     needed = math.ceil(step_seconds * samples_per_second / (settings.replay.samples_per_insert or 1))
     spare = max(1, cores // 2 if large and device == "cpu" else cores - 2)
+    if probe.waits and not large:  # such actors need no core each, and divide the environments between them
+        spare = max(spare, WAITING_ACTORS)
     actors = actors or (1 if serial else min(needed, spare))
     if device != "cpu" or not large:  # small networks are all overhead, which threads only add to
         return {"actor.count": actors, "learner.threads": 1}

@@ -132,7 +132,7 @@ def reopen_run(
         if probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
         device = defaults.learner_device(settings, local)
-        earlier_cores = max(layer["actor.count"], layer["learner.threads"])
+        earlier_cores = max(layer["actor.count"] * (not probe.waits), layer["learner.threads"])
         if local and ("learner.device" in typed or earlier_cores > machine.cores()):  # it has moved
             shares = defaults.share_cores(settings, probe, device, typed.get("actor.count"), serial=False)
             settings = configure.validate(layer | shares | typed)

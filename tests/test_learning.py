@@ -30,6 +30,16 @@ def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
     np.testing.assert_allclose(policy.q_values(np.zeros(1)), payouts, atol=0.05 * max(map(abs, payouts)))
 
 
+def test_the_default_head_values_a_rare_prize():
+    class Lottery(toys.Bandit):
+        def step(self, action):
+            self.payouts = (1, 100 * (self.np_random.random() < 0.04))
+            return super().step(action)
+
+    policy = rainbowx.load(quick_train(Lottery, "run", 3000, SETTLING | {"agent.prioritized": False}), "latest")
+    assert policy.q_values(np.zeros(1))[1] > 2
+
+
 @pytest.mark.parametrize("agent", ["rainbow", "dqn"])
 def test_rewards_that_grow_a_millionfold_in_mid_run_are_learnt(agent):
     class LateJackpot(toys.Bandit):

@@ -65,8 +65,12 @@ def test_losses_by_hand():
     assert (loss.tolist(), priority.tolist()) == ([0.5**2 / 2, 3 - 0.5], [0.5, 3])
     # The targets are 1 + 0.5 × (0, 4) = (1, 3). The quantile at level 1/4 is 0: below both, by 1 and 3.
     # That at 3/4 is 2: above one by 1, which weighs 1/4, and below the other by 1, which weighs 3/4.
-    loss, priority = quantile_loss(t([[0.0, 2]]), t([[0.0, 4]]), t([1.0]), t([0.5]), t(1.0), t([[0.25, 0.75]]))
+    taken, others = t([[0.0, 2]], requires_grad=True), (t([[0.0, 4]]), t([1.0]), t([0.5]), t(1.0), t([[0.25, 0.75]]))
+    loss, priority = quantile_loss(taken, *others, unbiased=False)
     assert (loss.item(), priority.item()) == (0.25 * (0.5 + 2.5) / 2 + (0.25 * 0.5 + 0.75 * 0.5) / 2, 1)
+    # Its gradient is (-1/4, -1/4), all of which moves the mean. The squared error's is 2/4 × 2 × -1, shared by two.
+    quantile_loss(taken, *others, unbiased=True)[0].backward()
+    assert taken.grad.tolist() == [[-0.5, -0.5]]
     # With a unit of 2, tau is 0.06. An action 5 behind the best has its log-policy clipped at -2.
     # The two legal next actions tie, so the entropy is ln 2.
     bonus, policy = munchausen(t([[5.0, 0, 0]]), t([1]), t([[1.0, -torch.inf, 1]]), t([0.5]), t(2.0))

@@ -204,7 +204,7 @@ def test_a_report_groups_seeds_and_sets_published_scores_beside_atari(page):
     path = write_report([Path("runs")], Path("out"))
     seeds, other = csv.DictReader(path.with_suffix(".csv").read_text().splitlines())
     assert (seeds["agent"], seeds["runs"], other["agent"]) == (
-        "rainbow agent.gamma=0.995",
+        "rainbow agent.gamma=0.99",
         "3",
         "rainbow agent.gamma=0.5",
     )

@@ -79,6 +79,11 @@ def test_a_lucky_evaluation_does_not_end_the_run():
     assert any(len(row["returns"]) == 100 for row in read_records(RunFolder(result).evaluations))
 
 
+def test_the_first_evaluation_of_short_episodes_is_as_long_as_the_others():
+    result = quick_train(toys.Bandit, "run", 600, {"eval.min_steps": 300, "eval.every_steps": 300})
+    assert {len(row["returns"]) for row in read_records(RunFolder(result).evaluations)} == {300}
+
+
 def test_evaluation_ends_when_an_episode_would_not():
     score = rainbowx.evaluate(quick_train(toys.Endless, "run", 300, {"eval.max_episode_steps": 40}), episodes=3)
     assert (score["returns"], score["cut_short"]) == ([40] * 3, 3)

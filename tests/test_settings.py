@@ -34,7 +34,13 @@ def test_a_file_as_people_save_it_means_the_same(count):
 
 @pytest.mark.parametrize(
     ("env", "preset"),
-    [("CartPole-v1", "classic"), ("MinAtar/Breakout-v1", "grid"), ("ms_pacman", "atari"), ("ALE/Pong-v5", "atari")],
+    [
+        ("CartPole-v1", "classic"),
+        ("Blackjack-v1", "tabular"),
+        ("MinAtar/Breakout-v1", "grid"),
+        ("ms_pacman", "atari"),
+        ("ALE/Pong-v5", "atari"),
+    ],
 )
 def test_the_preset_follows_from_the_environment(env, preset):
     assert resolve(env=env).run.preset == preset

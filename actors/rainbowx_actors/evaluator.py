@@ -59,6 +59,8 @@ class Evaluator(Role):
         self.evaluated_at = weights.stamp.env_steps
         goal, confirmed = self.settings.run.until_return, False
         episodes = yield from self._play(self.episodes)
+        if self.episodes > 2 * len(episodes.returns):  # too few for their length: a lucky mean would stay the best
+            episodes = yield from self._play(self.episodes)
         if goal is not None and episodes.mean >= goal:
             # Some evaluation is bound to be lucky, so fresh episodes must clear the goal by enough that the user's
             # own repeat of them would reach it too. Two means differ by √2 times the error of one.

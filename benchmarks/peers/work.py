@@ -13,7 +13,7 @@ CAPACITY = 200_000
 REPLAY_BATCH = 512
 TRAINING_BATCH = 32
 SAMPLES_PER_STEP = 8
-SECONDS = float(os.environ.get("PEER_SECONDS", 10))
+SECONDS = float(os.environ.get("PEER_SECONDS", 6))
 
 
 def per_second(work, seconds=SECONDS):

@@ -57,17 +57,23 @@ def scalar_loss(
 
 
 def quantile_loss(
-    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, unit: Tensor, levels: Tensor
+    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, unit: Tensor, levels: Tensor, unbiased: bool
 ) -> tuple[Tensor, Tensor]:
     """Quantile Huber loss (Dabney et al. 2018), and the size of the mean's TD error as the priority.
 
     `taken` and `bootstrap` are [batch, quantiles] divided by `unit`. `levels` are those of `taken`, from 0 to 1.
+    Quantiles miss what is rarer than their outermost level. So if `unbiased`, this loss trains only their spread,
+    and the squared error trains their mean, with the weight that it would have had while errors are small.
     """
     target = torch.addcmul((reward / unit)[:, None], discount[:, None], bootstrap)
+    mean = taken.mean(1, keepdim=True)
+    error = mean[:, 0] - target.mean(1)
+    if unbiased:
+        taken = taken + (mean.detach() - mean)
     ours, theirs = torch.broadcast_tensors(taken[:, :, None], target[:, None, :])
     asymmetry = torch.where(theirs < ours, 1 - levels[..., None], levels[..., None])
     loss = (asymmetry * huber_loss(ours, theirs, reduction="none")).sum((1, 2)) / target.shape[1]
-    return loss, (taken.detach() - target).mean(1).abs()
+    return loss + taken.shape[1] / 4 * error.square() if unbiased else loss, error.detach().abs()
 
 
 def munchausen(

@@ -147,7 +147,7 @@ class Network(nn.Module):
             return losses.categorical_loss(taken, bootstrap, reward, discount, self.support)
         arguments = (taken, bootstrap, reward, discount, self.support.sum())
         if self.agent.distributional:
-            return losses.quantile_loss(*arguments, self.levels if levels is None else levels)
+            return losses.quantile_loss(*arguments, self.levels if levels is None else levels, self.agent.unbiased_mean)
         return losses.scalar_loss(*arguments)
 
     def greedy(self, outputs: Tensor, legal: Tensor | None) -> Tensor:

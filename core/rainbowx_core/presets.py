@@ -26,12 +26,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "classic": {
         "agent.distribution": "quantile",
         "agent.quantiles": 8,
+        "agent.unbiased_mean": True,
         "agent.n_step": 5,
         "agent.gamma": 0.995,
         "actor.envs": 16,
         "actor.block_steps": 8,
         "learner.target_every_updates": 16,
     },
+    "tabular": {},  # such tasks are often random, and there long returns mislead
     "grid": {
         "actor.envs": 16,
         "replay.min_size": 2_000,
@@ -138,6 +140,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # Where a run ends when the user gives no limit.
 DEFAULT_STEPS = {
     "classic": 500_000,
+    "tabular": 500_000,
     "grid": 2_500_000,
     "pixels": 2_500_000,
     "atari": 10_000_000,

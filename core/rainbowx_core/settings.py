@@ -75,6 +75,7 @@ class AgentSettings(Section):
     impala_width: Count = setting(2, "Multiplies IMPALA's 16, 32 and 32 channels.", le=16)
     impala_norm: Literal["spectral", "layer", "none"] = setting("spectral", "In IMPALA's residual blocks.")
     quantiles: Count = setting(16, "Quantiles that are learnt (QR-DQN), or sampled in each pass (IQN).", ge=2, le=256)
+    unbiased_mean: bool = setting(False, "The quantiles' mean is learnt by squared error, so that rare returns count.")
     atoms: Count = setting(51, "Atoms of the categorical distribution.", ge=2, le=1001)
     support: tuple[float, float] | Literal["auto"] = setting(
         "auto", "`[lowest, highest]` return, with evenly spaced atoms; `auto` fits the rewards and never clips."
@@ -189,7 +190,7 @@ class Settings(Section):
         rules = [
             (not agent.distributional, head, "agent.distribution"),
             (agent.head != "categorical", head, "agent.atoms agent.support"),
-            (agent.head in ("scalar", "categorical"), head, "agent.quantiles"),
+            (agent.head in ("scalar", "categorical"), head, "agent.quantiles agent.unbiased_mean"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
             (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),

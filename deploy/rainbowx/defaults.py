@@ -18,8 +18,7 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
     `local` says that the learner runs on this machine.
     """
     has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
-    fitting = "atari" if probe.atari else "pixels" if probe.spec.has_large_image else "grid" if has_image else "classic"
-    preset = asked.get("run.preset", fitting)
+    preset = asked.get("run.preset") or _fitting_preset(probe)
     layer = starting_point(preset, asked)
     if not has_image:
         layer.pop("agent.convolutions", None)
@@ -57,6 +56,13 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
             notes.append(f"The replay holds {capacity:,} transitions, to fit this machine's memory.")
     require_fit(settings, probe, device)
     return settings, notes
+
+
+def _fitting_preset(probe: Probe) -> str:
+    if probe.spec.has_large_image:
+        return "atari" if probe.atari else "pixels"
+    kinds = {leaf.kind for leaf in probe.spec.leaves}
+    return "grid" if "image" in kinds else "tabular" if kinds == {"category"} else "classic"
 
 
 def learner_device(settings: Settings, local: bool) -> str:

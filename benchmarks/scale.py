@@ -62,8 +62,8 @@ class Host(RedisTransport):
 class Load:
     """Each kind of job has a process of its own, so that the actors' threads do not hold up the others."""
 
-    def __init__(self, rig):
-        self.rig, self.weights = rig, rig.weights(updates=1)
+    def __init__(self, rig, actors):
+        self.rig, self.actors, self.weights = rig, actors, rig.weights(updates=1)
         self.steps, self.samples, self.looks, self.age = (FORK.Value("d") for _ in range(4))
 
     def channel(self):
@@ -72,7 +72,7 @@ class Load:
     def act(self, index, phase):
         channel, actor = self.channel(), self.rig.settings.actor
         for block, _ in zip(self.rig.blocks(), ticks(actor.block_size / STEPS_PER_SECOND, phase), strict=False):
-            while not channel.send(replace(block, sender=str(index)), timeout=1):
+            while not channel.send(replace(block, sender=str(index)), timeout=1, senders=self.actors):
                 pass
             add(self.steps, actor.block_size)
             if block.number % actor.pull_every_blocks == 0:
@@ -124,7 +124,7 @@ def in_threads(job, count):
 
 def under_load(rig, actors):
     server = Redis(rig.scratch)
-    rig.redis, load = server.url, Load(rig)
+    rig.redis, load = server.url, Load(rig, actors)
     jobs = {load.publish: 1, load.learn: 1, load.download: math.ceil(actors / HOST_ACTORS), load.act: actors}
     with ExitStack() as stack:
         stack.callback(server.kill)

@@ -46,7 +46,7 @@ def test_the_spectral_norm_follows_its_weights_only_while_training():
 
 def test_btr_learns_from_images_and_is_exported():
     settings = {"agent.convolutions": "impala", "agent.impala_width": 1}
-    settings |= {"agent.quantiles": 4, "agent.hidden": 32}
+    settings |= {"agent.quantiles": 4, "agent.hidden": 32, "agent.layer_norm": True, "agent.sigma0": 0.1}
     result = quick_train(lambda: toys.Signal("codes"), "run", 1200, settings, agent="btr")
     assert result.best_return == 1
     rainbowx.export_onnx(result, "policy.onnx")

@@ -40,7 +40,7 @@ class Actor(Role):
             if self.builder.full:
                 self.unsent = self.builder.cut(self.network, self.stamp.updates)
             return True
-        if not self.channel.send(self.unsent, timeout):
+        if not self.channel.send(self.unsent, timeout, self.settings.actor.count):
             return False
         self.unsent = None
         if self.builder.blocks % self.settings.actor.pull_every_blocks == 0:

@@ -65,9 +65,10 @@ class Channel:
         self.dropped = 0
         self.seconds = 0.0  # spent in the transport, waiting included
 
-    def send(self, message: Message, timeout: float = 0) -> bool:
-        kind = type(message)
-        return self._timed(self.transport.push, kind.__name__, self._encode(message), QUEUE_LIMITS[kind], timeout)
+    def send(self, message: Message, timeout: float = 0, senders: int = 1) -> bool:
+        """The queue is longer for many `senders`, so that it stays filled while the waiting ones are woken."""
+        name, limit = type(message).__name__, QUEUE_LIMITS[type(message)] + senders // 8
+        return self._timed(self.transport.push, name, self._encode(message), limit, timeout)
 
     def receive(self, kinds: Sequence[type[M]], timeout: float = 0) -> M | None:
         by_name = {kind.__name__: kind for kind in kinds}

@@ -174,7 +174,7 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint():
     assert Path("run/checkpoint.safetensors").read_bytes() == good
 
 
-@pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format-*/*")), ids=lambda path: path.name)
 def test_a_stored_run_of_every_released_format_opens_whole(stored, cli):
     shutil.copytree(stored, "run")
     facts = json.loads(Path("run/expected.json").read_text())

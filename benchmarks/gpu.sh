@@ -7,7 +7,7 @@ tianshou=${PEERS:-.peers}/tianshou/bin/python
 status=0
 run() { echo "== $*"; timeout --kill-after 2 "$@" || status=1; }
 
-run 110 python -m pytest -q tests/test_cuda.py
+run 110 python -m pytest -q tests/learner/test_cuda.py
 run 55 python -m rainbowx bench learner --device cuda --seconds 5 --set learner.batch_size=512 --json
 if [ -x "$tianshou" ]; then
   PEER_SECONDS=5 run 35 "$tianshou" benchmarks/peers/with_tianshou.py training 512 cuda no

@@ -10,7 +10,7 @@ import time
 from harness import Redis, scratch_folder, training
 
 from rainbowx.bench.rig import Rig
-from rainbowx.run import new_run
+from rainbowx.prepare.run import new_run
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.messages import Identity
 from rainbowx_core.transport import Channel

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from rainbowx.bench.parts import service_alone
 from rainbowx.bench.rig import Rig
-from rainbowx.run import new_run
+from rainbowx.prepare.run import new_run
 from rainbowx.transports import redis as redis_transport
 from rainbowx.transports.redis import RedisTransport, connect
 from rainbowx_core.machine import keep_freed_memory
@@ -132,7 +132,7 @@ def under_load(rig, actors):
         stack.enter_context(rig.worker("replay"))
         for block in itertools.islice(rig.blocks(), 4):  # until the service has started
             channel.send(block, timeout=30)
-        (service,) = (child for child in psutil.Process().children() if "rainbowx.worker" in child.cmdline())
+        (service,) = (child for child in psutil.Process().children() if "rainbowx.launch.worker" in child.cmdline())
         simulation = [FORK.Process(target=in_threads, args=job) for job in jobs.items()]
         for process in simulation:
             process.start()

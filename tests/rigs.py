@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 import rainbowx
-from rainbowx.roles import make_role
-from rainbowx.run import new_run
+from rainbowx.launch.roles import make_role
+from rainbowx.prepare.run import new_run
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights
 from rainbowx_core.run_folder import RunFolder, read_records

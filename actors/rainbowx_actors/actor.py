@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from rainbowx_actors.blocks import BlockBuilder
-from rainbowx_actors.source import Source
-from rainbowx_actors.vector import explore, make_vector, pushed
+from rainbowx_actors.envs.source import Source
+from rainbowx_actors.envs.vector import explore, make_vector, pushed
+from rainbowx_agent.network import Network
 from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Block, Stamp
-from rainbowx_core.network import Network
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 

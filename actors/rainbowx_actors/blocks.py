@@ -7,9 +7,9 @@ import torch
 import zstandard
 from msgspec.structs import replace
 
-from rainbowx_actors.vector import Step
+from rainbowx_actors.envs.vector import Step
+from rainbowx_agent.network import Network
 from rainbowx_core.messages import TRANSITION, Block
-from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
 
 

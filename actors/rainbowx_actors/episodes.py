@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from rainbowx_actors.vector import Vector, explore, pushed
-from rainbowx_core.network import Network
+from rainbowx_actors.envs.vector import Vector, explore, pushed
+from rainbowx_agent.network import Network
 from rainbowx_core.settings import Settings
 
 MAX_ENVS = 16  # that play side by side

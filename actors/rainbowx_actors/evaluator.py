@@ -5,15 +5,15 @@ import time
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from rainbowx_actors.envs.source import Source
+from rainbowx_actors.envs.vector import make_vector
 from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
 from rainbowx_actors.film import Film, record_clip
-from rainbowx_actors.source import Source
-from rainbowx_actors.vector import make_vector
+from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
 from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weights
-from rainbowx_core.network import Network
 from rainbowx_core.role import Role
 
 MAX_ADDED_EPISODES = 1_000

@@ -6,11 +6,11 @@ from contextlib import closing
 
 import numpy as np
 
+from rainbowx_actors.envs.source import AtariGame, Source
+from rainbowx_actors.envs.vector import AtariVector, GymVector
 from rainbowx_actors.episodes import Episodes, play
-from rainbowx_actors.source import AtariGame, Source
-from rainbowx_actors.vector import AtariVector, GymVector
+from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError, blame
-from rainbowx_core.network import Network
 from rainbowx_core.settings import Settings
 
 Picture = Callable[[], np.ndarray]  # draws [height, width, 3] uint8, which may be slow

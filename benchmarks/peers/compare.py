@@ -13,8 +13,8 @@ import numpy as np
 import work
 from environments import bench, peer, write_table
 
-from rainbowx_actors.source import find_source
-from rainbowx_actors.vector import make_vector
+from rainbowx_actors.envs.source import find_source
+from rainbowx_actors.envs.vector import make_vector
 from rainbowx_core.settings import EnvSettings
 
 ROUNDS = 3

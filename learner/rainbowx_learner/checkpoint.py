@@ -6,8 +6,8 @@ from typing import Protocol
 import safetensors.torch
 import torch
 
+from rainbowx_agent.network import require_finite
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.network import require_finite
 from rainbowx_learner.update import Update
 
 

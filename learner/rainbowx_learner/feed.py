@@ -16,7 +16,7 @@ from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import is_tiled, ring_frames, row_bytes
 from rainbowx_core.spec import Spec, stack_rows
 from rainbowx_core.transport import Channel
-from rainbowx_learner.frame_ring import FrameRing, Warn
+from rainbowx_learner.cache.frame_ring import FrameRing, Warn
 
 RETRY_SECONDS = 1.0
 COLUMNS = ("action", "reward", "discount")  # then the importance weight
@@ -35,7 +35,7 @@ class Batches:
 def _ring_class(spec: Spec) -> type[FrameRing]:
     if not is_tiled(spec):
         return FrameRing
-    from rainbowx_learner.tile_ring import TileRing  # numba takes half a second to load
+    from rainbowx_learner.cache.tile_ring import TileRing  # numba takes half a second to load
 
     return TileRing
 

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rainbowx_agent.inputs import split_leaves
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Event, Stamp, Weights
-from rainbowx_core.preprocess import split_leaves
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_learner import checkpoint

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from rainbowx_core.dense import Layer
-from rainbowx_core.losses import mix, munchausen, select
-from rainbowx_core.network import Network
+from rainbowx_agent.dense import Layer
+from rainbowx_agent.losses import mix, munchausen, select
+from rainbowx_agent.network import Network
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec

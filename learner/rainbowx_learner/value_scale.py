@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rainbowx_core.network import Network
+from rainbowx_agent.network import Network
 from rainbowx_core.settings import Settings
 
 HEADROOM = 1.25  # so that refits are rare

@@ -1,0 +1,1 @@
+"""A run as it goes: the status line, the page and exported metrics."""

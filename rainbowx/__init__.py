@@ -1,0 +1,28 @@
+"""Rainbow DQN, trained the Ape-X way.
+
+>>> result = rainbowx.train("CartPole-v1", until_return=475)
+>>> rainbowx.load(result).act(observation)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rainbowx_core.errors import RainbowxError
+
+if TYPE_CHECKING:
+    from rainbowx.api import Result, resume, train
+    from rainbowx.evaluation import evaluate
+    from rainbowx.export import export_onnx
+    from rainbowx.policy import Policy, load
+
+__all__ = ["Policy", "RainbowxError", "Result", "evaluate", "export_onnx", "load", "resume", "train"]
+
+# Imported on first use, so that what needs no torch does not wait for it.
+_HOMES = {"Result": "api", "resume": "api", "train": "api", "Policy": "policy", "load": "policy"}
+_HOMES |= {"evaluate": "evaluation", "export_onnx": "export"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rainbowx' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"rainbowx.{_HOMES[name]}"), name)

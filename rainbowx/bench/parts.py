@@ -1,0 +1,180 @@
+"""One function for each part that can be timed."""
+
+import signal
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from rainbowx.bench.rig import Rig, per_second
+from rainbowx.launch.execute import Launch, execute
+from rainbowx.prepare import asked as configure
+from rainbowx.transports.memory import MemoryTransport
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.machine import resolve_device
+from rainbowx_core.messages import Block, Identity, Reply, Report, Request
+from rainbowx_core.run_folder import RunFolder, read_records
+from rainbowx_core.sizing import row_bytes
+from rainbowx_core.transport import Channel
+from rainbowx_learner.feed import Feed
+from rainbowx_learner.learner import Learner
+from rainbowx_replay.service import ReplayService
+
+LARGE_REPLAY = 2_000_000
+
+
+def actor(rig: Rig, seconds: float) -> dict[str, Any]:
+    """One actor process, which is given new weights every two seconds."""
+    torch.set_num_threads(1)
+    weights = rig.weights(updates=1)
+    with rig.channel() as channel, rig.worker("actor") as check:
+
+        def take_block() -> float:
+            nonlocal weights
+            check()
+            version = str(int(time.monotonic() / 2))
+            if version != weights.stamp.version:
+                weights = replace(weights, stamp=replace(weights.stamp, version=version))
+                channel.publish_weights(weights)
+            return rig.settings.actor.block_size if channel.receive([Block], timeout=0.1) else 0
+
+        return {"envs": rig.settings.actor.envs, "env_steps_per_second": per_second(take_block, seconds)}
+
+
+def replay(rig: Rig, seconds: float) -> dict[str, Any]:
+    fitting = int(2e9 / max(1, len(next(rig.blocks()).frames) / rig.settings.actor.block_size))
+    capacity = max(rig.settings.replay.capacity, min(LARGE_REPLAY, fitting))
+    return service_alone(rig, seconds / 2, capacity) | _across_processes(rig, seconds / 2)
+
+
+def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
+    """Messages are encoded and decoded, but cross no socket."""
+    blocks, block_size = rig.blocks(), rig.settings.actor.block_size
+    channel = Channel(MemoryTransport(), rig.id)
+    settings = configure.revise(rig.settings, {"replay.capacity": capacity})
+    plan = replace(rig.plan, settings=settings.model_dump(mode="json"))
+    service = ReplayService(plan, channel, Identity("replay"))
+
+    def insert() -> float:
+        channel.send(next(blocks))
+        service.step(0)
+        return block_size
+
+    while len(service.store) < capacity:
+        insert()
+    inserts = per_second(insert, seconds / 4)
+    priorities = np.random.default_rng(0).lognormal(size=rig.settings.learner.request_size).astype(np.float32).tobytes()
+    request = Request(0, service.id, service.store.next_frame)
+
+    def sample() -> float:
+        nonlocal request
+        channel.send(request)
+        service.step(0)
+        reply = channel.receive([Reply])
+        assert reply
+        request = replace(request, number=request.number + 1, keys=reply.keys, priorities=priorities)
+        return len(reply.keys) // 8
+
+    return {
+        "service_capacity": capacity,
+        "inserts_per_second": inserts,
+        "indices_per_second": per_second(sample, seconds),
+    }
+
+
+def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
+    settings, spec = rig.settings, rig.plan.spec
+    device = torch.device(resolve_device(settings.learner.device))
+    stacks = torch.empty(
+        2 * settings.learner.batch_size * settings.env.frame_stack, row_bytes(spec), dtype=torch.uint8, device=device
+    )
+    with rig.full_replay() as (channel, check):
+        torch.set_num_threads(settings.learner.threads)
+        feed = Feed(settings, spec, channel, device)
+
+        def sample() -> float:
+            check()
+            batches = feed.take(timeout=0.1)
+            if batches is None:
+                return 0
+            for places in batches.places:
+                feed.ring.gather(places, out=stacks)
+            batches.priorities.uniform_(0.1, 2)
+            return batches.transitions.size
+
+        while not sample():  # the cache is being filled
+            pass
+        rate = per_second(sample, seconds)
+        while (report := channel.receive([Report], timeout=1)) is None or report.gauges[
+            "replay_size"
+        ] < settings.replay.capacity:
+            check()
+    service_bytes = report.gauges["replay_bytes"] / settings.replay.capacity
+    return {
+        "capacity": settings.replay.capacity,
+        "samples_per_second": rate,
+        "service_bytes_per_transition": service_bytes,
+        "bytes_per_transition": service_bytes + feed.ring.nbytes / settings.replay.capacity,
+    }
+
+
+def learner(rig: Rig, seconds: float) -> dict[str, Any]:
+    """Fed by the real service, and then the same update on data that is already in place."""
+    size = rig.settings.learner.batch_size
+    with rig.full_replay() as (channel, check):
+        torch.set_num_threads(rig.settings.learner.threads)
+        role = Learner(rig.plan, channel, Identity("learner"), keeper=RunFolder(rig.scratch))
+
+        def train() -> float:
+            check()
+            before = role.updates
+            role.turn(timeout=0.1)
+            return (role.updates - before) * size
+
+        fed = per_second(train, seconds)
+
+    def update() -> float:
+        for _ in range(4):
+            role.update()
+        role.update.loss.item()  # waits for a GPU
+        return 4 * size
+
+    return {
+        "device": torch.cuda.get_device_name() if role.device.type == "cuda" else "cpu",
+        "precision": "bfloat16" if role.update.bf16 else "float32",
+        "batch_size": size,
+        "samples_per_second": fed,
+        "updates_per_second": fed / size,
+        "update_only_samples_per_second": per_second(update, seconds / 2),
+    }
+
+
+def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
+    """A real run, timed from its first update."""
+    run = rig.run
+    rows: list[dict[str, Any]] = []
+
+    def watch() -> None:
+        if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= seconds:
+            signal.raise_signal(signal.SIGTERM)
+        else:
+            rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
+
+    launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
+    summary = execute(run, launch, lambda: run.create_folder(rig.scratch / "run"))
+    if not rows or rows[0] == rows[-1]:
+        raise RainbowxError("The run ended when training had hardly begun.")
+    first, last = rows[0], rows[-1]
+    rates = {
+        f"{name}_per_second": (last[name] - first[name]) / (last["wall_seconds"] - first["wall_seconds"])
+        for name in ("env_steps", "frames", "samples", "updates")
+        if name in last
+    }
+    return rates | {
+        "actors": run.settings.actor.count,
+        "first_update_seconds": first["wall_seconds"],
+        "bottleneck": last["bottleneck"],
+        "replay_bytes_per_transition": summary["replay_bytes_per_transition"],
+    }

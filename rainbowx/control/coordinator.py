@@ -1,0 +1,191 @@
+"""Publishes the run's plan, gathers what the roles report, and decides when the run ends."""
+
+import time
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from rainbowx.control.records import Records
+from rainbowx.control.tally import Tally
+from rainbowx.prepare.run import Run
+from rainbowx_core import messages
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Checkpoint, Clip, Evaluation, Event, Message, Phase, Plan, Report
+from rainbowx_core.run_folder import read_records, write_atomically
+from rainbowx_core.transport import Channel
+from rainbowx_dashboard.live.diagnosis import diagnose
+from rainbowx_dashboard.live.feeds import History, State, read_history, read_state
+from rainbowx_dashboard.live.status import StatusLine
+
+TRANSPORT_PATIENCE_SECONDS = 300
+QUEUES: dict[str, type[Message]] = {
+    "block_queue": messages.Block,
+    "request_queue": messages.Request,
+    "reply_queue": messages.Reply,
+}
+
+
+class Coordinator:
+    def __init__(
+        self, run: Run, channel: Channel, status: StatusLine, *, shared: bool, keeps_checkpoints: bool
+    ) -> None:
+        """With `shared`, the dashboard's data is published too, for pages that attach from elsewhere."""
+        self.run = run
+        self.channel = channel
+        self.status = status
+        self.shared = shared
+        self.keeps_checkpoints = keeps_checkpoints
+        self.before = (read_records(run.folder.metrics, most=2) or [{}])[-1]
+        launch = self.before.get("launch", -1) + 1
+        self.tally = Tally(run.settings, run.probe.atari, self.before)
+        self.records = Records(run.folder, run.protocol)
+        self.plan = Plan(run.name, run.settings.model_dump(mode="json"), run.probe.spec, launch, str(run.folder.path))
+        self.stop_reason: str | None = None
+        state = read_state(run.folder)
+        self.clip = state.clip if state else None
+        self.row: dict[str, Any] = {}
+        self._write_at = self._history_at = 0.0
+        self._transport_seen_at = time.monotonic()
+        self._transport_away = False
+        self._dropped_told = self.tally.values["dropped_messages"]
+        self._last_evaluation = ""
+        self._offer_checkpoint()
+        self._announce()
+
+    @property
+    def wall_seconds(self) -> float:
+        return self.before.get("wall_seconds", 0) + self.run.seconds
+
+    def tick(self, timeout: float = 0) -> None:
+        """Take in what has arrived, waiting up to `timeout` for the first of it."""
+        kinds: list[type[Message]] = [Checkpoint, Evaluation, Clip, Event, Report]
+        deadline = time.monotonic() + timeout + 0.2
+        while time.monotonic() < deadline and (message := self.channel.receive(kinds, timeout)):
+            self._take(message)
+            timeout = 0
+        minutes = self.run.settings.run.minutes
+        if self.tally.has_finished("replay"):
+            self.end("steps")
+        elif minutes and self.run.seconds >= 60 * minutes:
+            self.end("minutes")
+        if time.monotonic() >= self._write_at:
+            self._write_at = time.monotonic() + 1
+            self._check_transport()
+            self._announce()
+            self._write()
+
+    def end(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def enter(self, phase: Phase) -> None:
+        self.plan = replace(self.plan, phase=phase)
+        self._announce()
+
+    def tell(self, event: Event) -> None:
+        self.tally.values["restarts"] += event.kind == "restart"
+        self.records.event(event, self.wall_seconds)
+        if event.kind in ("restart", "warning"):
+            self.status.note(event.text)
+
+    def conclude(self, phase: Phase, error: str | None) -> dict[str, Any]:
+        """Write the last row and the summary."""
+        self.enter(phase)
+        self.tell(Event("failure", error) if error else Event("info", f"The run ended: {self.stop_reason}."))
+        self._history_at = 0
+        self._write()
+        row = self.row
+        summary = {name: row.get(name) for name in ("env_steps", "updates", "wall_seconds", "episodes", "restarts")} | {
+            "env_steps_per_second": row["env_steps"] / row["wall_seconds"],
+            "samples_per_second": row["samples"] / row["wall_seconds"],
+            "replay_bytes_per_transition": row.get("replay_bytes", 0) / max(1, row["replay_size"]),
+            "restored_transitions": self.tally.restored_transitions or 0,
+            "dropped_messages": row["dropped_messages"],
+            "best_return": self.records.best_return,
+            "stop_reason": self.stop_reason,
+            "error": error,
+        }
+        self.records.summary(summary)
+        return summary
+
+    def _take(self, message: Message) -> None:
+        values = self.tally.values
+        match message:
+            case Report():
+                self.tally.add(message, self.plan.launch)
+            case Evaluation(weights=weights) if weights.stamp.version == self._last_evaluation:
+                values["dropped_messages"] += 1
+            case Evaluation() if self.stop_reason == "until_return":
+                pass  # the confirmed weights stay the best
+            case Evaluation():
+                self._last_evaluation = message.weights.stamp.version
+                values["eval_return"] = self.records.evaluation(message, self.wall_seconds)
+                values["best_return"] = self.records.best_return or 0.0
+                if message.confirmed:
+                    self.end("until_return")
+            case Checkpoint():
+                self.run.folder.write_checkpoint(message.data)
+                self.channel.publish(message)
+            case Clip():
+                write_atomically(self.run.folder.clip, message.gif)
+                self.clip = {"env_steps": message.env_steps, "score": message.score}
+                if self.shared:
+                    self.channel.publish(message)
+            # One host's actors may fail while the others' carry on.
+            case Event(kind="failure", role="actor") if any(actor.silence < 1.5 for actor in self.tally.alive("actor")):
+                self.tell(replace(message, kind="warning"))
+            case Event(kind="failure"):
+                raise RainbowxError(message.text)
+            case Event():
+                self.tell(message)
+
+    def _check_transport(self) -> None:
+        """The plan is always there, unless the server is away or has lost its data."""
+        if self.channel.latest(Plan):
+            if self._transport_away:
+                self.tell(Event("warning", "Redis is back."))
+                self._offer_checkpoint()
+            self._transport_seen_at, self._transport_away = time.monotonic(), False
+        elif not self._transport_away:
+            self._transport_away = True
+            self.tell(Event("warning", "Redis is away, or has lost its data. The run waits for it."))
+        elif time.monotonic() - self._transport_seen_at > TRANSPORT_PATIENCE_SECONDS and not self.stop_reason:
+            raise RainbowxError(f"Redis has been unreachable for {TRANSPORT_PATIENCE_SECONDS} s.")
+
+    def _offer_checkpoint(self) -> None:
+        if self.keeps_checkpoints:
+            data = self.run.folder.read_checkpoint(lambda text: self.tell(Event("warning", text)))
+            self.channel.publish(Checkpoint(data))
+
+    def _announce(self) -> None:
+        self.plan = replace(self.plan, env_steps=int(self.tally.values["env_steps"]), beat=time.time())
+        self.channel.publish(self.plan)
+
+    def _write(self) -> None:
+        run, tally = self.run, self.tally
+        row = tally.row(self.wall_seconds, run.seconds)
+        row |= {name: self.channel.depth(kind) for name, kind in QUEUES.items()}
+        row["dropped_messages"] += self.channel.dropped
+        if row["dropped_messages"] > self._dropped_told:
+            count, self._dropped_told = row["dropped_messages"] - self._dropped_told, row["dropped_messages"]
+            self.tell(Event("info", f"Dropped {count} repeated, malformed or foreign message{'s' * (count > 1)}."))
+        table = tally.table(with_departed=self.plan.phase != "running")
+        bottleneck, advice = diagnose(row, table, run.settings, transport_away=self._transport_away)
+        self.row = {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
+        self.row |= {
+            "wall_seconds": round(row["wall_seconds"], 2),
+            "bottleneck": bottleneck,
+            "launch": self.plan.launch,
+        }
+        self.records.metrics(self.row)
+        self.status.show(self.row)
+
+        settings, events = run.settings, list(self.records.events)
+        about = (run.name, settings.env.id, settings.agent.name, self.plan.phase, self.stop_reason)
+        state = State(*about, time.time(), advice, self.row, table, events, self.clip)
+        self.records.state(msgspec.json.encode(state))
+        if self.shared:
+            if time.monotonic() >= self._history_at:
+                self._history_at = time.monotonic() + min(30, 1 + self.wall_seconds / 100)
+                self.channel.publish(History(read_history(run.folder)))
+            self.channel.publish(state)

@@ -1,0 +1,87 @@
+"""Scores a saved run."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rainbowx.policy import Which, load
+from rainbowx_actors.envs.source import AtariGame, find_source, protocol
+from rainbowx_actors.envs.vector import make_vector
+from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
+from rainbowx_actors.film import Film
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.intervals import margin
+from rainbowx_dashboard.reports.published import human_normalised
+
+
+def evaluate(
+    folder: str | os.PathLike[str],
+    *,
+    episodes: int | None = None,
+    weights: Which = "best",
+    seed: int = 0,
+    video: str | os.PathLike[str] | None = None,
+    env: Callable[[], Any] | None = None,
+) -> dict[str, Any]:
+    """Play whole episodes, as `rainbowx eval --json` does. `env` is needed only if its function cannot be imported."""
+    if (episodes is not None and episodes < 1) or seed < 0:
+        raise RainbowxError("There must be at least one episode, and the seed must not be negative.")
+    policy = load(folder, weights)
+    network, settings = policy.network, policy.settings
+    source = find_source(settings.env, env)
+    count = episodes or settings.eval.confirm_episodes
+    if video:
+        _write_video(Film(source, network, settings), Path(video), seed)
+    played, side_by_side = Episodes(), min(count, max(settings.actor.envs, settings.eval.episodes), MAX_ENVS)
+    with closing(make_vector(source, side_by_side, network.spec)) as envs:
+        for _ in play(network, envs, settings, count, np.random.default_rng(seed), played):
+            pass
+    spread = margin(played.returns, 0.975) if count > 1 else None
+    return {
+        "mean_return": played.mean,
+        "confidence_interval": None if spread is None else [played.mean - spread, played.mean + spread],
+        "human_normalised": human_normalised(source.rom, played.mean) if isinstance(source, AtariGame) else None,
+        "episodes": count,
+        "cut_short": played.cut_short,
+        "returns": played.returns,
+        "lengths": played.lengths,
+        **policy.origin,
+        "protocol": protocol(settings, source) | {"seed": seed},
+    }
+
+
+def _write_video(film: Film, path: Path, seed: int) -> None:
+    try:
+        import imageio_ffmpeg
+    except ImportError:
+        raise RainbowxError('Video needs an extra: pip install ".[video]"') from None
+    codecs = {".mp4": ("libx264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
+    if path.suffix.lower() not in codecs:
+        raise RainbowxError(f"The video's name must end in one of {', '.join(codecs)}.")
+    codec, pixels = codecs[path.suffix.lower()]
+    writer = None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(film):
+            for draw in film.play(seed):
+                picture = draw()
+                zoom = max(1, 320 // max(picture.shape))
+                picture = picture.repeat(zoom, 0).repeat(zoom, 1)
+                if writer is None:
+                    path.write_bytes(b"")  # ffmpeg would not say why it cannot
+                    size = picture.shape[1], picture.shape[0]
+                    writer = imageio_ffmpeg.write_frames(
+                        str(path.absolute()), size, "rgb24", pixels, film.fps, codec=codec, macro_block_size=2,
+                        ffmpeg_log_level="error",
+                    )  # fmt: skip
+                    writer.send(None)
+                writer.send(picture)
+    except OSError as error:
+        raise RainbowxError(f"Could not write {path}: {error.strerror or error}.") from error
+    finally:
+        if writer:
+            writer.close()

@@ -1,0 +1,60 @@
+"""Writes a run's policy as one ONNX file, preprocessing included."""
+
+import logging
+import os
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from rainbowx.policy import Which, load
+from rainbowx_agent.network import Network
+from rainbowx_core.errors import RainbowxError, blame
+from rainbowx_core.run_folder import write_atomically
+
+
+class _QValues(nn.Module):
+    def __init__(self, network: Network, stacked: bool) -> None:
+        super().__init__()
+        self.network = network
+        self.stacked = stacked
+
+    def forward(self, leaves: list[Tensor], action_mask: Tensor | None = None) -> Tensor:
+        outputs = self.network([leaf if self.stacked else leaf[:, None] for leaf in leaves])
+        return self.network.q_values(outputs, None if action_mask is None else action_mask != 0)
+
+
+def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], weights: Which = "best") -> list[str]:
+    """Returns the names of the model's inputs. Its output is `q_values`."""
+    if not find_spec("onnxscript"):
+        raise RainbowxError('Export needs an extra: pip install ".[onnx]"')
+    policy = load(folder, weights)
+    spec, stack = policy.network.spec, policy.settings.env.frame_stack
+    lead = (2, stack) if stack > 1 else (2,)
+    leaves = [
+        torch.zeros(*lead, *leaf.shape, dtype=getattr(torch, leaf.declared or leaf.dtype)) for leaf in spec.leaves
+    ]
+    mask = torch.ones(2, spec.actions, dtype=torch.int8) if spec.masked else None
+    names = [leaf.name for leaf in spec.leaves] + ["action_mask"] * spec.masked
+    batch = {0: torch.export.Dim("batch")}
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), blame("Exporting the network"):
+        program = torch.onnx.export(
+            _QValues(policy.network, stack > 1).eval(),
+            (leaves, mask),
+            input_names=names,
+            output_names=["q_values"],
+            dynamic_shapes=([batch] * len(leaves), batch if spec.masked else None),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program
+    model = program.model_proto
+    model.metadata_props.add(key="action_start", value=str(spec.action_start))
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    write_atomically(Path(path), model.SerializeToString())
+    return names

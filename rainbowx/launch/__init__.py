@@ -1,0 +1,1 @@
+"""Starting the roles, keeping them running, and stopping them in order."""

@@ -1,0 +1,91 @@
+"""The course of a run under every launcher: start the roles, keep them going, stop them in order, conclude."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rainbowx.control.coordinator import Coordinator
+from rainbowx.launch.interrupts import Interrupts
+from rainbowx.launch.serial import SerialTeam
+from rainbowx.launch.supervisor import Supervisor
+from rainbowx.prepare.run import LIMIT_REASONS
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Identity, Phase
+
+FINAL_EVALUATION_SECONDS = 60
+
+Team = Supervisor | SerialTeam
+
+
+def conduct(
+    coordinator: Coordinator,
+    team: Team,
+    roles: tuple[str, ...],
+    interrupts: Interrupts,
+    tend: Callable[[], int],
+) -> dict[str, Any]:
+    """`roles` are those that `team` is to run. `tend` does the launcher's upkeep, and says how many actors to have."""
+    errors: list[str] = []
+    wait = 0 if isinstance(team, SerialTeam) else 0.05
+
+    @contextmanager
+    def noting_failure() -> Iterator[None]:
+        try:
+            yield
+        except RainbowxError as error:
+            errors.append(str(error))
+            coordinator.stop_reason = "error"
+
+    def tick() -> None:
+        with noting_failure():
+            tend()
+            coordinator.tick()
+
+    def wait_for(done: Callable[[], bool], seconds: float, keep_alive: bool = False) -> None:
+        deadline = time.monotonic() + seconds
+        while not (done() or errors) and time.monotonic() < deadline:
+            if keep_alive:
+                team.advance()
+            tend()
+            coordinator.tick(wait)
+
+    with noting_failure():
+        number, actors = coordinator.plan.launch, 0
+        team.add(Identity(role, 0, number) for role in roles if role != "actor")
+        while not (coordinator.stop_reason or interrupts.count):
+            wanted = tend()
+            team.add(Identity("actor", index, number) for index in range(actors, wanted))
+            actors = max(actors, wanted)
+            team.advance()
+            coordinator.tick(wait)
+    coordinator.end("interrupted")
+
+    coordinator.enter("finishing")
+    with noting_failure():
+        team.stop(("actor", "learner", "replay"), tick)
+    with noting_failure():
+        tally = coordinator.tally
+        if "replay" not in roles:  # it stops by itself, and its last report has the totals
+            wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
+        if coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
+            patience = FINAL_EVALUATION_SECONDS if "evaluator" in roles or tally.alive("evaluator") else 0
+
+            def evaluated() -> bool:
+                return tally.has_finished("evaluator") or interrupts.count > 0
+
+            wait_for(evaluated, min(3, patience), keep_alive=True)
+            if patience and not evaluated():
+                coordinator.status.note(f"Saved. Playing a last evaluation for up to {patience} s; Ctrl-C skips it.")
+                wait_for(evaluated, patience, keep_alive=True)
+    with noting_failure():
+        team.stop(("evaluator",), tick)
+    tick()
+
+    phase: Phase = "failed" if errors else "finished" if coordinator.stop_reason in LIMIT_REASONS else "stopped"
+    with noting_failure():
+        summary = coordinator.conclude(phase, errors[0] if errors else None)
+    if errors:
+        raise RainbowxError(errors[0])
+    coordinator.status.conclude(summary, coordinator.run.folder.path)
+    return summary

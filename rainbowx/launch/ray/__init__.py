@@ -1,0 +1,1 @@
+"""The launcher for a Ray cluster. Nothing else imports Ray."""

@@ -1,0 +1,184 @@
+"""Decides where on a Ray cluster each role goes."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import ray
+from msgspec.structs import replace
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from rainbowx.launch.process import Ticket
+from rainbowx.launch.ray import redis_server
+from rainbowx.launch.ray.host import RayHandle
+from rainbowx.launch.ray.shipping import pack_user_modules
+from rainbowx.prepare import asked as configure
+from rainbowx.prepare import derive as defaults
+from rainbowx.prepare.run import Run
+from rainbowx_core import sizing
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Event
+
+PLACEMENT_SECONDS = 10  # before the user is told what is being waited for
+ACTORS_GPU_SHARE = 1 / 16
+
+
+def _connect(address: str) -> None:
+    if "://" in address or address == "local":
+        raise RainbowxError(
+            "--ray takes 'auto' or the head's HOST:PORT, on a node of a running cluster. "
+            "From elsewhere, use: ray job submit -- rainbowx train ENV --ray auto"
+        )
+    try:
+        if address != "auto":  # Ray would keep trying for minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host, int(port)), timeout=3).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise RainbowxError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
+
+
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+class RayCluster:
+    """The replay service stays on this node, with the run folder. The learner's checkpoints come here over Redis."""
+
+    def __init__(self, address: str, run: Run, scratch: Path, redis: str | None, runs: int) -> None:
+        """The run plans for its share of the cluster's cores, as one of `runs`."""
+        self.run = run
+        self.runs = runs
+        self.actors = run.settings.actor.count
+        if not redis:
+            redis_server.find_program()
+        self.modules = pack_user_modules(run.user_folders)
+        with ExitStack() as stack:
+            if not ray.is_initialized():
+                _connect(address)
+                stack.callback(ray.shutdown)
+            self.options = self._plan_resources()
+            self.server = None if redis else redis_server.RedisServer(ray.util.get_node_ip_address(), scratch)
+            if self.server:
+                stack.callback(self.server.close)
+            self.redis = self.server.url if self.server else redis
+            self._cleanup = stack.pop_all()
+        self.handles: dict[str, RayHandle] = {}
+        self._learner_placed = False
+        self._changed_at = self._counted_at = time.monotonic()
+        self._waiting_told = ""
+
+    def start(self, ticket: Ticket) -> RayHandle:
+        identity = ticket.identity
+        options = self.options[identity.role]
+        if identity.role == "learner" and identity.restarts:
+            options = options | {"num_cpus": 0}  # a waiting actor may have taken the cores that it left
+        ticket = replace(ticket, folder=ticket.folder if identity.role == "replay" else None)
+        log = self.run.folder.logs / f"{identity.name}.log"
+        may_start = self._learner_has_its_place if identity.role == "actor" else lambda: True
+        self.handles[identity.name] = RayHandle(ticket, self.modules, options, log, may_start)
+        self._changed_at = time.monotonic()
+        return self.handles[identity.name]
+
+    def tend(self, tell: Callable[[Event], None]) -> int:
+        """Upkeep. Returns how many actors the run should have."""
+        if self.server and self.server.revive():
+            tell(Event("restart", "Redis is restarted."))
+        if time.monotonic() - self._counted_at > 2:
+            self._counted_at = time.monotonic()
+            if self.fills_cluster:
+                self.actors = max(self.actors, self._spare_cores(self.options["learner"]["num_cpus"]))
+            if time.monotonic() - self._changed_at > PLACEMENT_SECONDS:
+                self._tell_waiting(tell)
+        return self.actors
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _learner_has_its_place(self) -> bool:
+        """Actors start after it, or they would take every core."""
+        self._learner_placed = self._learner_placed or self.handles["learner"].placed
+        return self._learner_placed
+
+    def _tell_waiting(self, tell: Callable[[Event], None]) -> None:
+        waiting = [
+            name.partition("-")[0] for name, handle in self.handles.items() if not (handle.placed or handle.ended)
+        ]
+        text = ", ".join(f"{waiting.count(role)} × {role} ({self._needs(role)})" for role in dict.fromkeys(waiting))
+        if text and text != self._waiting_told:
+            tell(Event("warning", f"Waiting for room on the cluster: {text}."))
+        self._waiting_told = text
+
+    def _needs(self, role: str) -> str:
+        options = self.options[role]
+        parts = [
+            f"{options[key]:g} {name}" for key, name in (("num_cpus", "CPU"), ("num_gpus", "GPU")) if options.get(key)
+        ]
+        return " and ".join(parts + ([f"{options['memory'] / 1e9:.2g} GB"] if options.get("memory") else []))
+
+    def _spare_cores(self, learner_cores: int) -> int:
+        return max(1, self._cores() - learner_cores)
+
+    def _cores(self) -> int:
+        return int(sum(node.get("CPU", 0) for node in _nodes())) // self.runs
+
+    def _plan_resources(self) -> dict[str, dict[str, Any]]:
+        """Also fits the run's actor count and threads to the cluster. Refuses what no node could hold."""
+        run, settings, nodes = self.run, self.run.settings, _nodes()
+        device = settings.learner.device
+        if device.startswith("cuda:"):
+            raise RainbowxError("Ray chooses the card, so use --device cuda.")
+        with_gpu = [node for node in nodes if node.get("GPU", 0) >= 1]
+        if device == "cuda" and not with_gpu:
+            raise RainbowxError("The learner needs 1 GPU, and no node of the cluster has one.")
+        if settings.actor.device == "cuda" and not with_gpu:
+            raise RainbowxError("actor.device is 'cuda', and no node of the cluster has a GPU.")
+        gpu = bool(with_gpu) and device != "cpu"
+        # Actors that act on a GPU may share it with each other, and with half of it left to the learner.
+        acting_share = ACTORS_GPU_SHARE if settings.actor.device == "cuda" else 0
+        total = self._cores()
+        if total < 1:
+            offer = "no node of the cluster offers one" if self.runs == 1 else "the cluster has fewer than --jobs"
+            raise RainbowxError(f"An actor needs 1 CPU, and {offer}.")
+
+        ring = 0 if gpu else sizing.cache_bytes(settings, run.probe.spec, run.probe.atari)
+        service = int(sizing.service_bytes(settings, run.probe.compressed_frame_bytes))
+        here = ray.get_runtime_context().get_node_id()
+        own = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
+        if service > own.get("memory", 0):
+            raise RainbowxError(
+                f"The replay service needs {service / 1e9:.1f} GB of memory on this node, "
+                f"which offers {own.get('memory', 0) / 1e9:.1f} GB. Lower replay.capacity."
+            )
+        roomy = [
+            node for node in (with_gpu if gpu else nodes) if node.get("memory", 0) - service * (node == own) >= ring
+        ]
+        if not roomy:
+            raise RainbowxError(
+                f"The learner needs {ring / 1e9:.1f} GB of memory, and no node offers that. Lower replay.capacity."
+            )
+
+        widest = int(max(node.get("CPU", 0) for node in roomy))
+        threads = max(1, widest // 2) if run.probe.spec.has_large_image and not gpu else 1
+        threads = settings.learner.threads if "learner.threads" in run.asked else threads
+        cores = min(threads, widest, total - 1)
+        self.fills_cluster = "actor.count" not in run.asked
+        self.actors = self._spare_cores(cores) if self.fills_cluster else settings.actor.count
+        fitted = {"actor.count": self.actors, "learner.threads": threads}
+        if "actor.envs" not in run.asked and not hasattr(run, "folder"):  # a resumed run keeps its own
+            fitted |= defaults.share_environments(settings, run.probe, self.actors)
+        run.settings = configure.revise(settings, fitted)
+        return {
+            "actor": {"num_cpus": 1, "num_gpus": acting_share},
+            "evaluator": {"num_cpus": 0, "num_gpus": acting_share},
+            "learner": {"num_cpus": cores, "num_gpus": gpu * (0.5 if acting_share else 1), "memory": ring or None},
+            "replay": {
+                "num_cpus": 0,
+                "memory": service,
+                "scheduling_strategy": NodeAffinitySchedulingStrategy(here, False),
+            },
+        }

@@ -1,0 +1,180 @@
+"""One role to a command, for containers and schedulers. The learner leads, and the others join through Redis."""
+
+import os
+import secrets
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from rainbowx import api
+from rainbowx.control.coordinator import TRANSPORT_PATIENCE_SECONDS
+from rainbowx.launch.execute import Launch
+from rainbowx.launch.interrupts import Interrupts
+from rainbowx.launch.process import Ticket, WorkerProcess
+from rainbowx.launch.supervisor import Supervisor
+from rainbowx.prepare import asked as configure
+from rainbowx.prepare.asked import Layer
+from rainbowx.prepare.run import require_same_settings
+from rainbowx.transports import discovery
+from rainbowx.transports.redis import RedisTransport
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Clip, Event, Identity, Plan
+from rainbowx_core.run_folder import RunFolder
+from rainbowx_core.transport import Channel
+from rainbowx_dashboard.live.feeds import History, read_history, read_state
+
+REJOIN_SECONDS = 15  # that a stopped run is waited for, in case its learner is only being restarted
+
+
+def settings_variable() -> list[str]:
+    """RAINBOWX_SETTINGS holds assignments as for --set, split as a shell would."""
+    try:
+        return shlex.split(os.environ.get("RAINBOWX_SETTINGS", ""))
+    except ValueError as error:
+        raise RainbowxError(f"RAINBOWX_SETTINGS cannot be split: {error}.") from None
+
+
+def _mark_health() -> None:
+    """A container's health check looks at this file's age."""
+    if path := os.environ.get("RAINBOWX_HEALTH_FILE"):
+        Path(path).touch()
+
+
+def lead(redis: str, config: Path | None, typed: Layer, out: Path | None, started: float) -> None:
+    """Begin a run, or take up the one in `out`."""
+    discovery.await_redis(redis, lambda: False)
+    launch = Launch(redis=redis, dashboard=False, roles=("learner",), on_tick=_mark_health)
+    if out is None or not RunFolder(out).manifest.exists():
+        discovery.refuse_second_learner(redis, out.absolute().name if out else None)
+        api.start(config, typed, out, launch, started)
+        return
+
+    folder = RunFolder(out)
+    manifest = folder.read_start()[1]
+    asked = (configure.read_file(config) if config else {}) | typed
+    require_same_settings(folder, asked)
+    limits = {key: value for key, value in asked.items() if key in (*configure.LIMITS, "learner.device")}
+    api.carry_on(out, limits, launch, started)
+
+    # A run that had finished before has told this Redis nothing yet.
+    state = read_state(folder)
+    with closing(RedisTransport(redis, manifest.id)) as transport:
+        channel = Channel(transport, manifest.id)
+        if state and state.phase == "finished" and not channel.latest(Plan):
+            channel.publish(Plan(state.name, {}, manifest.spec, phase="finished"))
+            channel.publish(state)
+            channel.publish(History(read_history(folder)))
+            if state.clip and folder.clip.exists():
+                channel.publish(Clip(folder.clip.read_bytes(), int(state.clip["env_steps"]), state.clip["score"]))
+            transport.clear(discovery.LINGER)
+
+
+def join(role: str, redis: str, name: str | None, count: int = 1) -> None:
+    """Serve a run until it ends."""
+    with Interrupts().caught() as interrupts:
+
+        def interrupted() -> bool:
+            _mark_health()
+            return interrupts.count > 0
+
+        discovery.await_redis(redis, interrupted)
+        found = _await_run(redis, name, interrupted)
+        if found is None:
+            return
+        run, plan = found
+        channel = discovery.open_channel(redis, run)
+        if role != "actor" and discovery.is_served(channel, role):
+            raise RainbowxError(f"The run '{plan.name}' already has its {role}.")
+        print(f"Joined the run '{plan.name}' as {role}.", file=sys.stderr)
+        with tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True) as scratch:
+            _Member(role, count, redis, channel, plan, Path(scratch)).serve(interrupted)
+
+
+def _await_run(redis: str, name: str | None, interrupted: Callable[[], bool]) -> tuple[str, Plan] | None:
+    """None if the run has already finished, or on an interrupt."""
+    print(f"Looking for {f'the run {name!r}' if name else 'a run'}.", file=sys.stderr)
+    since = time.monotonic()
+    while not interrupted():
+        live = discovery.live_plans(redis, name)
+        if len(live) > 1:
+            choices = ", ".join(f"{plan.name} ({run})" for run, plan in live.items())
+            raise RainbowxError(f"This Redis has several runs. Name one, or its id, with --run: {choices}")
+        if live:
+            return live.popitem()
+        # A new run of the same name gets a while to appear.
+        ended = name and any(plan.phase == "finished" for plan in discovery.plans(redis, name).values())
+        if ended and time.monotonic() - since > REJOIN_SECONDS:
+            print(f"The run '{name}' has finished.", file=sys.stderr)
+            break
+        time.sleep(0.2)
+    return None
+
+
+class _Member:
+    """Keeps this host's workers in step with the plan."""
+
+    def __init__(self, role: str, count: int, redis: str, channel: Channel, plan: Plan, scratch: Path) -> None:
+        self.role = role
+        self.count = count
+        self.redis = redis
+        self.channel = channel
+        self.plan = plan
+        self.scratch = scratch
+        self.team = Supervisor(self._start, self._tell, plan.settings["actor"]["stall_seconds"])
+
+    def serve(self, interrupted: Callable[[], bool]) -> None:
+        try:
+            self._follow(interrupted)
+            self._stop()
+        except RainbowxError as error:
+            if self.plan.phase == "running":
+                self.channel.send(Event("failure", str(error), self.role))
+            raise
+        finally:
+            self.team.kill()
+
+    def _follow(self, interrupted: Callable[[], bool]) -> None:
+        working_phases = ("running", "finishing") if self.role == "evaluator" else ("running",)
+        heard_at = time.monotonic()
+        while not interrupted():
+            plan = self.channel.latest(Plan) or self.plan
+            if plan.beat != self.plan.beat:
+                heard_at = time.monotonic()
+            if plan.settings != self.plan.settings or plan.phase not in working_phases:
+                self._stop()
+            self.plan, silence = plan, time.monotonic() - heard_at
+            if plan.phase == "finished" or (plan.phase == "stopped" and silence > REJOIN_SECONDS):
+                return
+            if plan.phase == "failed":
+                raise RainbowxError(f"The run '{plan.name}' has failed. Its learner says why.")
+            if silence > TRANSPORT_PATIENCE_SECONDS:
+                raise RainbowxError(f"The run '{plan.name}' has been silent for {TRANSPORT_PATIENCE_SECONDS} s.")
+            if plan.phase in working_phases and not self.team.workers:
+                # Replicas have no index of their own, so a random one gives each its seed.
+                first = 10**6 + secrets.randbelow(10**9) if self.role == "actor" else 0
+                self.team.add(Identity(self.role, first + number, plan.launch) for number in range(self.count))
+            self.team.advance()
+            time.sleep(0.2)
+
+    def _stop(self) -> None:
+        self.team.stop([self.role], lambda: None)
+
+    def _start(self, identity: Identity) -> WorkerProcess:
+        folder = None
+        with suppress(RainbowxError):
+            if RunFolder(self.plan.folder).read_start()[1].id == self.channel.run:
+                folder = self.plan.folder
+        if self.role == "replay" and not folder and self.plan.settings["checkpoint"]["replay"]:
+            self._tell(
+                Event("warning", f"The replay service cannot reach {self.plan.folder}, so it keeps no snapshot.")
+            )
+        ticket = Ticket(self.channel.run, self.plan, identity, self.redis, folder, (os.getcwd(),))
+        return WorkerProcess(ticket, self.scratch, log=None)
+
+    def _tell(self, event: Event) -> None:
+        print(event.text, file=sys.stderr)
+        self.channel.send(event)

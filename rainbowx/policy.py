@@ -1,0 +1,75 @@
+"""A trained agent, to use without the rest of the system."""
+
+import os
+import sys
+from typing import Any, Literal
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from rainbowx_agent.network import Network
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.imports import search_folders
+from rainbowx_core.run_folder import RunFolder, read_metadata
+from rainbowx_core.settings import Settings
+from rainbowx_core.spec import FrameBuffer
+
+Which = Literal["best", "latest"]
+
+
+class Policy:
+    """Greedy, with the noise off. It keeps no state between calls.
+
+    With `env.frame_stack` above 1, each array of an observation has the stack as its first axis, oldest first,
+    as Gymnasium's FrameStackObservation gives it.
+    """
+
+    def __init__(self, network: Network, settings: Settings, origin: dict[str, Any]) -> None:
+        self.network = network.requires_grad_(False)
+        self.settings = settings
+        self.origin = origin  # which weights these are, and from when in the run
+
+    def q_values(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """One value per action, in order. An action that `action_mask` forbids gets -inf."""
+        buffer = FrameBuffer(self.network.spec, self.settings.env.frame_stack)
+        buffer.write(0 if len(buffer.frames) == 1 else slice(None), observation)
+        buffer.check()
+        with torch.inference_mode():
+            leaves = [torch.from_numpy(column[None]) for _, column in buffer.columns]
+            values = self.network.q_values(self.network(leaves))[0].numpy()
+        return values if action_mask is None else np.where(self.network.spec.read_mask(action_mask), values, -np.inf)
+
+    def act(self, observation: Any, action_mask: Any = None) -> int:
+        """An element of the environment's action space. `action_mask` is `info["action_mask"]`."""
+        if action_mask is None and self.network.spec.masked:
+            raise RainbowxError('This agent was trained with masks: call act(observation, info["action_mask"]).')
+        return int(self.q_values(observation, action_mask).argmax()) + self.network.spec.action_start
+
+
+def load(folder: str | os.PathLike[str], weights: Which = "best") -> Policy:
+    """The best evaluated weights of a run, or those of its latest checkpoint if asked or if none were evaluated."""
+    if weights not in ("best", "latest"):
+        raise RainbowxError(f"The weights are 'best' or 'latest', not '{weights}'.")
+    run = RunFolder(os.path.expanduser(folder))
+    settings, manifest = run.read_start()
+    search_folders(os.getcwd(), *manifest.import_folders)
+    if weights == "best" and run.best.exists():
+        try:
+            counts: Any = read_metadata(run.best)
+        except RainbowxError as error:
+            raise RainbowxError(f"{error}. The latest weights may be whole: ask for those.") from error
+        tensors = safetensors.torch.load_file(run.best)
+    else:
+        data = run.read_checkpoint(warn=lambda text: print(text, file=sys.stderr))
+        if not data:
+            raise RainbowxError(f"{run.path} has no weights yet.")
+        weights, counts = "latest", safetensors.torch.load(data)
+        tensors = {name.removeprefix("online."): counts[name] for name in counts if name.startswith("online.")}
+    with torch.random.fork_rng(devices=[]):
+        network = Network(settings, manifest.spec)
+    try:
+        network.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise RainbowxError(f"The weights in {run.path} do not fit its config.toml. {error}") from error
+    return Policy(network, settings, {"weights": weights} | {key: int(counts[key]) for key in ("env_steps", "updates")})

@@ -1,0 +1,108 @@
+"""`rainbowx study`: many runs, a few at a time, and then their report."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from collections import deque
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from rainbowx import api
+from rainbowx.launch.execute import Launch
+from rainbowx.launch.interrupts import Interrupts
+from rainbowx.prepare import asked as configure
+from rainbowx.prepare.run import finished_summary, require_same_settings
+from rainbowx.study.grid import Cell
+from rainbowx_core import machine
+from rainbowx_core.errors import RainbowxError
+from rainbowx_core.run_folder import LABELS, RunFolder, read_labels, write_atomically
+
+FAILURES_IN_A_ROW = 3  # then the cause is probably common to all
+
+
+def run_study(cells: list[Cell], out: Path, jobs: int | None, ray: str | None) -> bool:
+    """Skips finished runs, and resumes the others. False if it was interrupted. Raises if a run failed."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(out / "lock").acquire(timeout=0)
+    except filelock.Timeout:
+        raise RainbowxError(f"Another study is running in {out}.") from None
+    except OSError as error:
+        raise RainbowxError(f"Could not create {out}: {error.strerror}.") from error
+    with lock, Interrupts().caught() as interrupts:
+        waiting = deque(cell for cell in cells if not _is_done(cell, RunFolder(out / cell.name)))
+        write_atomically(out / LABELS, msgspec.json.encode(read_labels(out) | {c.name: c.label for c in cells}))
+        print(f"{len(cells) - len(waiting)} of {len(cells)} runs are finished, in {out}.", file=sys.stderr)
+        jobs = min(len(waiting), jobs or (machine.cores() if all(cell.serial for cell in waiting) else 1))
+        failed = _work_through(waiting, out, jobs, ray, interrupts)
+    if failed:
+        raise RainbowxError(f"These runs failed, and the same command tries them again: {', '.join(failed)}")
+    return not interrupts.count
+
+
+def _limits(cell: Cell) -> configure.Layer:
+    return {key: value for key, value in cell.asked.items() if key in configure.LIMITS}
+
+
+def _is_done(cell: Cell, folder: RunFolder) -> bool:
+    if not folder.manifest.exists():
+        return False
+    require_same_settings(folder, cell.asked)
+    return bool(finished_summary(folder, configure.revise(folder.read_start()[0], _limits(cell))))
+
+
+def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, interrupts: Interrupts) -> list[str]:
+    """Returns the names of the runs that failed."""
+    context = multiprocessing.get_context("forkserver")
+    if any(cell.serial for cell in waiting):  # these would each spend seconds on importing
+        context.set_forkserver_preload([__name__, "rainbowx_learner.learner", "rainbowx_replay.service"])
+    running: dict[int, tuple[Cell, BaseProcess]] = {}  # by slot
+    failed, in_a_row, stopping = [], 0, False
+    while running or (waiting and not stopping):
+        for slot in range(jobs):
+            if waiting and slot not in running and not stopping:
+                cell = waiting.popleft()
+                running[slot] = cell, context.Process(target=_train, args=(cell, out / cell.name, slot, jobs, ray))
+                running[slot][1].start()
+        wait([process.sentinel for _, process in running.values()], timeout=0.2)
+        for slot, (cell, process) in list(running.items()):
+            if not process.is_alive():
+                del running[slot]
+                broke = bool(process.exitcode) and not interrupts.count
+                failed += [cell.name] * broke
+                in_a_row = in_a_row + 1 if broke else 0
+            elif interrupts.count:
+                process.terminate()  # it saves, and exits
+        stopping = stopping or interrupts.count > 0 or in_a_row >= FAILURES_IN_A_ROW
+    return failed
+
+
+def _train(cell: Cell, folder: Path, slot: int, jobs: int, ray: str | None) -> None:
+    """In a process of its own. It keeps to its share of the cores, and its defaults follow from that."""
+    os.setpgid(0, 0)  # Ctrl-C reaches only the study
+    ray = None if cell.serial else ray
+    if not ray:
+        cores = sorted(os.sched_getaffinity(0))[: machine.cores() if jobs > 1 else None]
+        os.sched_setaffinity(0, cores[slot % len(cores) :: jobs])
+
+    def stop_with_study() -> None:
+        parent = multiprocessing.parent_process()
+        if parent and not parent.is_alive():
+            signal.raise_signal(signal.SIGTERM)
+
+    launch = Launch(cell.serial, ray=ray, dashboard=False, quiet=True, on_tick=stop_with_study, cluster_runs=jobs)
+    try:
+        if RunFolder(folder).manifest.exists():
+            result = api.carry_on(folder, _limits(cell), launch, time.monotonic())
+        else:
+            result = api.start(None, cell.asked, folder, launch, time.monotonic())
+    except RainbowxError as error:
+        sys.exit(f"{cell.name}: {error}")
+    ending = "" if result.stop_reason != "interrupted" else ", interrupted"
+    print(f"{cell.name}: {result.env_steps:,} steps in {result.wall_seconds:,.0f} s{ending}", file=sys.stderr)

@@ -1,0 +1,91 @@
+"""A study's file, and the runs that it describes: environments × variants × seeds."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from rainbowx.prepare import asked as configure
+from rainbowx.prepare.asked import Layer
+from rainbowx_actors.envs.source import find_source
+from rainbowx_core.errors import RainbowxError, suggest
+from rainbowx_dashboard.reports.published import GAME_SETS
+
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+MAX_RUNS = 100_000
+
+
+class Study(msgspec.Struct, forbid_unknown_fields=True):
+    environments: Annotated[list[str], msgspec.Meta(min_length=1)]
+    agents: list[str] = []  # each is a variant
+    variants: dict[str, dict[str, Any]] = {}  # settings, by label
+    seeds: Annotated[int, msgspec.Meta(ge=1)] = 3
+    serial: bool = False
+    settings: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run."""
+
+    name: str  # of its folder
+    label: str
+    asked: Layer
+    serial: bool
+
+
+def read_study(name: str) -> Study:
+    """`name` is a file, or one of those shipped."""
+    if name not in SHIPPED and not Path(name).exists():
+        raise RainbowxError(f"No study or file is named '{name}'.{suggest(name, SHIPPED)} Try {', '.join(SHIPPED)}.")
+    try:
+        return msgspec.convert(configure.read_toml(SHIPPED.get(name, name)), Study)
+    except msgspec.ValidationError as error:
+        raise RainbowxError(f"{name} is not a study: {error}.") from None
+
+
+def cells(study: Study, typed: Layer) -> list[Cell]:
+    """Seed by seed, so that a study that is cut short still compares everything. Checks every run's settings."""
+    environments = list(dict.fromkeys(env for name in study.environments for env in GAME_SETS.get(name, [name])))
+    variants = _variants(study, typed)
+    if len(environments) * len(variants) * study.seeds > MAX_RUNS:
+        raise RainbowxError(f"A study has at most {MAX_RUNS:,} runs.")
+    found: dict[str, Cell] = {}
+    for seed in range(study.seeds):
+        for env in environments:
+            for label, (layer, serial) in variants.items():
+                name = "_".join(re.sub(r"[^\w.=+-]+", "-", part)[:100] for part in (env, label, f"seed-{seed}"))
+                cell = Cell(name.lstrip(".-").lower(), label, layer | {"env.id": env, "run.seed": seed}, serial)
+                if found.setdefault(cell.name, cell) is not cell:
+                    raise RainbowxError(f"Two runs would share the folder '{cell.name}'. Rename '{label}'.")
+                if seed == 0:
+                    find_source(configure.validate(configure.merge({}, cell.asked), together=False).env)
+    return list(found.values())
+
+
+def _variants(study: Study, typed: Layer) -> dict[str, tuple[Layer, bool]]:
+    """A variant's own settings win. It is not given those of the shared ones that it has no use for."""
+    shared = configure.flatten(study.settings)
+    if any(key in typed for key in configure.LIMITS):
+        shared = {key: value for key, value in shared.items() if key not in configure.LIMITS}
+    shared |= typed
+    for label in set(study.agents) & set(study.variants):
+        raise RainbowxError(f"'{label}' is both an agent and a variant.")
+    tables = {agent: {"agent.name": agent} for agent in study.agents} | study.variants
+    variants, used = {}, set()
+    for label, table in (tables or {shared.get("agent.name", "default"): {}}).items():
+        own = configure.flatten({key: value for key, value in table.items() if key != "serial"})
+        serial = table.get("serial", study.serial)
+        if not isinstance(serial, bool):
+            raise RainbowxError(f"In the variant '{label}', serial must be true or false.")
+        for key in {"env.id", "run.seed"} & {*shared, *own}:
+            raise RainbowxError(f"A study sets {key} itself, from its environments and seeds.")
+        unused = configure.unused_keys(shared | own)
+        inherited = {key: value for key, value in shared.items() if key not in unused and key not in own}
+        variants[label] = inherited | own, serial
+        used |= set(inherited)
+    for key in shared.keys() - used:
+        raise RainbowxError(f"{key} would have no effect on any run of this study.")
+    return variants

@@ -1,0 +1,91 @@
+"""These need a GPU."""
+
+import pytest
+import torch
+from test_cache import check_against_a_dictionary
+from test_update import filled_update
+
+import rainbowx
+import toys
+from rainbowx_learner.cache import frame_ring
+from rainbowx_learner.cache.frame_ring import FrameRing
+from rainbowx_learner.cache.tile_ring import TileRing
+from rainbowx_learner.update import Update
+from rigs import quick_train
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+CUDA = torch.device("cuda:0")
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "categorical"}, {"agent.munchausen": True}], ids=str)
+def test_the_captured_update_equals_the_eager_one(precision, switches):
+    captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
+    eager = Update(captured.settings, captured.spec, CUDA)
+    eager.load_state(captured.state())
+    eager.stacks.copy_(captured.stacks)
+    for _ in range(3):
+        captured.columns[1].normal_()
+        eager.columns.copy_(captured.columns)
+        captured()
+        eager.compute()
+        torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
+    torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)
+
+
+def losses_without_learning(update, between=lambda: None):
+    update.learning_rate.zero_()
+    update()
+    first = update.loss.item()
+    between()
+    update()
+    return first, update.loss.item()
+
+
+@pytest.mark.parametrize("settings", [{}, {"agent.name": "iqn"}], ids=str)
+def test_the_noise_and_the_levels_change_between_replays(settings):
+    first, second = losses_without_learning(filled_update(settings, CUDA))
+    assert first != pytest.approx(second)
+
+
+def test_a_new_target_and_a_new_learning_rate_take_effect():
+    update = filled_update({"agent.noisy": False}, CUDA)
+    first, second = losses_without_learning(update)
+    assert first == pytest.approx(second)
+    first, second = losses_without_learning(update, update.copy_to_target)
+    assert first != pytest.approx(second)
+    before = update.online.pack()
+    update.learning_rate.fill_(0.01)
+    update()
+    assert update.online.pack() != before
+
+
+@pytest.mark.parametrize("share", [0.7, 0])
+@pytest.mark.parametrize("kind", [FrameRing, TileRing])
+def test_the_cache_is_exact_on_the_card_and_on_the_host(kind, share, monkeypatch):
+    monkeypatch.setattr(frame_ring, "GPU_SHARE", share)
+    ring = kind(400, 7056, CUDA, print)
+    check_against_a_dictionary(ring, 7056, 900, CUDA)
+    assert ring.rows.is_cuda == bool(share)
+
+
+def test_a_cache_that_outgrows_the_card_moves_to_the_host(monkeypatch):
+    ring = TileRing(400, 7056, CUDA, print)
+    monkeypatch.setattr(frame_ring, "GPU_SHARE", 0)
+    check_against_a_dictionary(ring, 7056, 900, CUDA)
+    assert ring.pages.is_cpu
+
+
+@pytest.mark.parametrize("norm", ["spectral", "layer"])
+def test_btr_learns_with_its_actors_on_the_gpu(norm):
+    settings = {"agent.convolutions": "impala", "agent.impala_norm": norm, "actor.device": "cuda"}
+    result = quick_train(lambda: toys.Signal("colour_last"), "run", settings=settings, agent="btr", device="cuda")
+    assert result.best_return == 1
+
+
+@pytest.mark.parametrize("kind", ["nested", "colour_last"])
+def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(kind):
+    result = quick_train(lambda: toys.Signal(kind), "run", device="cuda")
+    for steps, device in ((2800, "cpu"), (3100, "cuda")):
+        rainbowx.resume(result, env=lambda: toys.Signal(kind), steps=steps, device=device, serial=True, quiet=True)
+        assert rainbowx.evaluate(result, env=lambda: toys.Signal(kind), weights="latest")["mean_return"] == 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rainbowx.launch.execute import Launch, execute
 from rainbowx.prepare import asked as configure
-from rainbowx.prepare.asked import Layer
+from rainbowx.prepare.asked import Values
 from rainbowx.prepare.run import Run, finished_summary, new_run, reopen_run
 from rainbowx_actors.envs.source import UNNAMED, registered_factory
 from rainbowx_core.errors import RainbowxError
@@ -106,10 +106,10 @@ def resume(
     """Continue a run, as `rainbowx resume` does. `env` is needed only if its function cannot be imported."""
     typed = options(actors=actors, device=device, steps=steps, minutes=minutes, until_return=until_return)
     factory = env or registered_factory(RunFolder(os.path.expanduser(folder)).read_start()[0].env.id)
-    return carry_on(folder, typed, Launch(serial, redis, ray, port, quiet=quiet), time.monotonic(), factory)
+    return resume_run(folder, typed, Launch(serial, redis, ray, port, quiet=quiet), time.monotonic(), factory)
 
 
-def options(**values: Any) -> Layer:
+def options(**values: Any) -> Values:
     """The settings that have an option of their own, from the options that were given."""
     keys = {"env": "env.id", "agent": "agent.name", "actors": "actor.count", "device": "learner.device"}
     return {keys.get(name, f"run.{name}"): value for name, value in values.items() if value is not None}
@@ -117,7 +117,7 @@ def options(**values: Any) -> Layer:
 
 def start(
     config: PathLike | None,
-    typed: Layer,
+    typed: Values,
     out: PathLike | None,
     launch: Launch,
     started: float,
@@ -129,7 +129,9 @@ def start(
     return Result(run.folder.path, summary)
 
 
-def carry_on(folder: PathLike, typed: Layer, launch: Launch, started: float, factory: Callable | None = None) -> Result:
+def resume_run(
+    folder: PathLike, typed: Values, launch: Launch, started: float, factory: Callable | None = None
+) -> Result:
     run = reopen_run(folder, typed, factory, started, local=not launch.ray)
     try:
         more_time = "run.minutes" in typed and launch.roles != ("learner",)

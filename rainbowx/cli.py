@@ -113,7 +113,7 @@ def resume(
     from rainbowx.launch import execute as launch
 
     typed = api.options(actors=actors, device=device, steps=steps, minutes=minutes, until_return=until_return)
-    api.carry_on(folder, typed, launch.Launch(serial, redis, ray, port), _process_start())
+    api.resume_run(folder, typed, launch.Launch(serial, redis, ray, port), _process_start())
 
 
 @app.command("eval")

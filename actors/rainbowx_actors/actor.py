@@ -1,23 +1,22 @@
 """The actor role: plays a vector of environments and sends blocks to the replay service."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.envs.source import Source
-from rainbowx_actors.envs.vector import explore, make_vector, pushed
+from rainbowx_actors.envs.vector import explore, make_vector, shift_stack
 from rainbowx_agent.network import Network
 from rainbowx_core.machine import resolve_device
-from rainbowx_core.messages import Block, Stamp
+from rainbowx_core.messages import Block, Identity, Plan, Stamp
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
+from rainbowx_core.transport import Channel
 
 
 class Actor(Role):
-    def __init__(self, *arguments: Any, source: Source) -> None:
-        super().__init__(*arguments)
+    def __init__(self, plan: Plan, channel: Channel, identity: Identity, source: Source) -> None:
+        super().__init__(plan, channel, identity)
         settings = self.settings
         self.device = resolve_device(settings.actor.device)
         self.network = Network(settings, self.spec).requires_grad_(False).to(self.device)
@@ -61,12 +60,12 @@ class Actor(Role):
         step = self.envs.step(actions)
         final_best = None
         if step.truncated.any():  # no one acts on an episode's last observation, but it is bootstrapped from
-            final_best = self._evaluate(pushed(self.stacks[step.truncated], step.final_frames[step.truncated]))[2]
+            final_best = self._evaluate(shift_stack(self.stacks[step.truncated], step.final_frames[step.truncated]))[2]
         self.builder.add(frames, actions, step, outputs[np.arange(len(actions)), actions], best, final_best)
 
         self.counters["steps"] += len(actions)
         ended = step.ended
-        self.stacks = pushed(self.stacks, step.frames, ended)
+        self.stacks = shift_stack(self.stacks, step.frames, ended)
         self.scores += step.rewards
         self.returns += self.scores[ended].tolist()
         self.scores[ended] = 0

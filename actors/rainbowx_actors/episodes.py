@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from rainbowx_actors.envs.vector import Vector, explore, pushed
+from rainbowx_actors.envs.vector import Vector, explore, shift_stack
 from rainbowx_agent.network import Network
 from rainbowx_core.settings import Settings
 
@@ -47,7 +47,7 @@ def play(
             step = envs.step(actions, playing.tolist())
             scores[playing] += step.rewards[playing]
             lengths[playing] += 1
-            stacks = pushed(stacks, step.frames)
+            stacks = shift_stack(stacks, step.frames)
             playing = playing[~step.ended[playing]]
             if not len(playing):
                 break

@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Generator, Iterator
-from typing import Any
 
 from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.vector import make_vector
@@ -13,16 +12,19 @@ from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
 from rainbowx_core.machine import resolve_device
-from rainbowx_core.messages import Clip, Evaluation, Event, Stamp, Watcher, Weights
+from rainbowx_core.messages import Clip, Evaluation, Event, Identity, Plan, Stamp, Watcher, Weights
 from rainbowx_core.role import Role
+from rainbowx_core.transport import Channel
 
 MAX_ADDED_EPISODES = 1_000
 
 
 class Evaluator(Role):
-    def __init__(self, *arguments: Any, source: Source, timed_clips: bool = True) -> None:
+    def __init__(
+        self, plan: Plan, channel: Channel, identity: Identity, source: Source, timed_clips: bool = True
+    ) -> None:
         """Without `timed_clips` nothing is filmed, so that the clock cannot affect a run."""
-        super().__init__(*arguments)
+        super().__init__(plan, channel, identity)
         self.source = source
         self.can_film = timed_clips
         self.filmed_at = time.monotonic()

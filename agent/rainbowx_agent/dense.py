@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-Layer = Callable[[Tensor], Tensor]
+LayerFunction = Callable[[Tensor], Tensor]
 
 
 class Dense(nn.Module):
@@ -27,7 +27,7 @@ class Dense(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return linear(features, self.weight, self.bias)
 
-    def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype) -> Layer:
+    def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype) -> LayerFunction:
         """The noisy weights are built once, in `dtype`, however many passes use them."""
         if dtype == torch.bfloat16 and self.weight.is_cpu:
             from rainbowx_agent.kernels import NoisyWeight  # numba takes half a second to load

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from rainbowx_agent import losses
-from rainbowx_agent.dense import Dense, Layer
+from rainbowx_agent.dense import Dense, LayerFunction
 from rainbowx_agent.inputs import make_input, split_leaves
 from rainbowx_agent.torsos import make_torso
 from rainbowx_core.errors import RainbowxError
@@ -83,7 +83,7 @@ class Network(nn.Module):
         """The levels of the quantiles to train: random ones for an implicit head."""
         return torch.rand(batch, self.atoms, device=self.levels.device) if self.embedding else self.levels
 
-    def draw(self, generator: torch.Generator | None = None, bf16: bool = False) -> Sequence[Layer]:
+    def draw(self, generator: torch.Generator | None = None, bf16: bool = False) -> Sequence[LayerFunction]:
         """The head's layers under one fresh draw of the noise."""
         if not self.agent.noisy:
             return self.layers
@@ -101,7 +101,7 @@ class Network(nn.Module):
     def forward(
         self,
         leaves: Sequence[Tensor],
-        layers: Sequence[Layer] | None = None,
+        layers: Sequence[LayerFunction] | None = None,
         bf16: bool = False,
         levels: Tensor | None = None,
     ) -> Tensor:
@@ -128,7 +128,11 @@ class Network(nn.Module):
         return outputs.view(-1, self.atoms, self.spec.actions).transpose(1, 2) if self.embedding else outputs
 
     def from_frames(
-        self, stacks: Tensor, layers: Sequence[Layer] | None = None, bf16: bool = False, levels: Tensor | None = None
+        self,
+        stacks: Tensor,
+        layers: Sequence[LayerFunction] | None = None,
+        bf16: bool = False,
+        levels: Tensor | None = None,
     ) -> Tensor:
         """`stacks` is uint8 [batch, stack, frame_bytes]."""
         return self(split_leaves(self.spec, stacks), layers, bf16, levels)

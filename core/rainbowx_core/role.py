@@ -44,7 +44,7 @@ class Role(ABC):
     def step(self, timeout: float) -> bool:
         """Do a short piece of work, waiting at most `timeout` seconds for another role. False if there was none."""
 
-    def tend(self) -> None:  # noqa: B027
+    def upkeep(self) -> None:  # noqa: B027
         """Called with each heartbeat, for upkeep and for gauges that cost something to measure."""
 
     def close(self) -> None:  # noqa: B027
@@ -57,7 +57,7 @@ class Role(ABC):
         worked = self.step(timeout)
         beats = self.finished != was_finished or time.monotonic() >= self._report_at
         if beats:
-            self.tend()
+            self.upkeep()
         self.counters["working_seconds"] += time.perf_counter() - self.channel.seconds - start
         if beats:
             self.report()

@@ -11,7 +11,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_learner.update import Update
 
 
-class Keeper(Protocol):
+class CheckpointStore(Protocol):
     """Where checkpoints go. A RunFolder is one."""
 
     def write_checkpoint(self, data: bytes) -> None: ...

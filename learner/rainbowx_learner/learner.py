@@ -4,7 +4,6 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,9 +11,10 @@ from torch import Tensor
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.machine import resolve_device
-from rainbowx_core.messages import Event, Stamp, Weights
+from rainbowx_core.messages import Event, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
+from rainbowx_core.transport import Channel
 from rainbowx_learner import checkpoint
 from rainbowx_learner.feed import Batches, Feed
 from rainbowx_learner.update import Update
@@ -25,10 +25,17 @@ PUBLISH_SHARES = {"cpu": 0.02, "cuda": 0.05}
 
 
 class Learner(Role):
-    def __init__(self, *arguments: Any, keeper: checkpoint.Keeper, timed_broadcasts: bool = True) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        channel: Channel,
+        identity: Identity,
+        checkpoints: checkpoint.CheckpointStore,
+        timed_broadcasts: bool = True,
+    ) -> None:
         """Without `timed_broadcasts` they follow the count of updates alone, so that the clock cannot affect a run."""
-        super().__init__(*arguments)
-        self.keeper = keeper
+        super().__init__(plan, channel, identity)
+        self.checkpoints = checkpoints
         self.device = torch.device(resolve_device(self.settings.learner.device))
         self.publish_share = PUBLISH_SHARES[self.device.type] if timed_broadcasts else 1
         if self.device.type == "cuda":
@@ -37,7 +44,7 @@ class Learner(Role):
         torch.manual_seed(int(self.rng.integers(2**63)))
         self.update = Update(self.settings, self.spec, self.device)
         self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe, self.warn)
-        if saved := keeper.read_checkpoint(self.warn):
+        if saved := checkpoints.read_checkpoint(self.warn):
             self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
         self.value_scale = ValueScale(self.settings, self.update.online, self.update.target)
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
@@ -57,7 +64,7 @@ class Learner(Role):
         self._train(batches)
         return True
 
-    def tend(self) -> None:
+    def upkeep(self) -> None:
         self._measure()
         if time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
             self._save()
@@ -71,7 +78,7 @@ class Learner(Role):
 
     def _train(self, batches: Batches) -> None:
         update, learner = self.update, self.settings.learner
-        self.value_scale.cover(batches.transitions)
+        self.value_scale.widen(batches.transitions)
         rate = learner.learning_rate
         update.learning_rate.fill_(ramp(rate, rate / 10, self.feed.env_steps, learner.learning_rate_steps))
         with self._timed_on_gpu():
@@ -101,7 +108,7 @@ class Learner(Role):
         self._publish_after_time = start + (time.monotonic() - start) / self.publish_share
 
     def _save(self) -> None:
-        self.keeper.write_checkpoint(checkpoint.dump(self.update, self.updates, self.feed.env_steps))
+        self.checkpoints.write_checkpoint(checkpoint.dump(self.update, self.updates, self.feed.env_steps))
         self.channel.send(Event("checkpoint", f"Checkpoint after {self.updates:,} updates.", "learner"))
         self._saved_at = time.monotonic()
 

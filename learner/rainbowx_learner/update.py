@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from rainbowx_agent.dense import Layer
+from rainbowx_agent.dense import LayerFunction
 from rainbowx_agent.losses import mix, munchausen, select
 from rainbowx_agent.network import Network
 from rainbowx_core.settings import Settings
@@ -85,7 +85,7 @@ class Update:
             tensor.copy_(state[name])
 
     @torch.no_grad()
-    def _bootstrap(self, noisy: Sequence[Layer]) -> tuple[Tensor, Tensor]:
+    def _bootstrap(self, noisy: Sequence[LayerFunction]) -> tuple[Tensor, Tensor]:
         """The reward, and the target network's outputs under the policy at the bootstrap state."""
         agent, online, target = self.settings.agent, self.online, self.target
         (states, next_states), (action, reward, discount, _) = self.stacks, self.columns

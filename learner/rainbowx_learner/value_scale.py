@@ -24,7 +24,7 @@ class ValueScale:
         self.networks = networks
         self.low, self.high = networks[0].fitted.tolist()
 
-    def cover(self, transitions: np.ndarray) -> None:
+    def widen(self, transitions: np.ndarray) -> None:
         """Call this before training on `transitions`."""
         if not self.adapts:
             return

@@ -125,7 +125,7 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
     size = rig.settings.learner.batch_size
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(rig.settings.learner.threads)
-        role = Learner(rig.plan, channel, Identity("learner"), keeper=RunFolder(rig.scratch))
+        role = Learner(rig.plan, channel, Identity("learner"), checkpoints=RunFolder(rig.scratch))
 
         def train() -> float:
             check()

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from rainbowx.launch.process import Ticket, WorkerProcess
+from rainbowx.launch.process import WorkerProcess, WorkerSpec
 from rainbowx.launch.roles import make_role
 from rainbowx.prepare.run import Run
 from rainbowx.transports.choice import open_transport
@@ -74,8 +74,8 @@ class Rig:
     @contextmanager
     def worker(self, role: str) -> Iterator[Callable[[], None]]:
         """The role in a process of its own. Gives a function that raises if that has died."""
-        ticket = Ticket(self.id, self.plan, Identity(role), self.redis, import_folders=(str(Path.cwd()),))
-        process = WorkerProcess(ticket, self.scratch, None)
+        worker_spec = WorkerSpec(self.id, self.plan, Identity(role), self.redis, import_folders=(str(Path.cwd()),))
+        process = WorkerProcess(worker_spec, self.scratch, None)
 
         def check() -> None:
             if ended := process.poll():

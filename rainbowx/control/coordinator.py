@@ -15,8 +15,8 @@ from rainbowx_core.messages import Checkpoint, Clip, Evaluation, Event, Message,
 from rainbowx_core.run_folder import read_records, write_atomically
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
-from rainbowx_dashboard.live.feeds import History, State, read_history, read_state
 from rainbowx_dashboard.live.status import StatusLine
+from rainbowx_dashboard.live.views import History, State, read_history, read_state
 
 TRANSPORT_PATIENCE_SECONDS = 300
 QUEUES: dict[str, type[Message]] = {

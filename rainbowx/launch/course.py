@@ -18,14 +18,14 @@ FINAL_EVALUATION_SECONDS = 60
 Team = Supervisor | SerialTeam
 
 
-def conduct(
+def run_to_end(
     coordinator: Coordinator,
     team: Team,
     roles: tuple[str, ...],
     interrupts: Interrupts,
-    tend: Callable[[], int],
+    upkeep: Callable[[], int],
 ) -> dict[str, Any]:
-    """`roles` are those that `team` is to run. `tend` does the launcher's upkeep, and says how many actors to have."""
+    """`roles` are those that `team` is to run. `upkeep` does the launcher's upkeep, and says how many actors to have."""
     errors: list[str] = []
     wait = 0 if isinstance(team, SerialTeam) else 0.05
 
@@ -39,7 +39,7 @@ def conduct(
 
     def tick() -> None:
         with noting_failure():
-            tend()
+            upkeep()
             coordinator.tick()
 
     def wait_for(done: Callable[[], bool], seconds: float, keep_alive: bool = False) -> None:
@@ -47,14 +47,14 @@ def conduct(
         while not (done() or errors) and time.monotonic() < deadline:
             if keep_alive:
                 team.advance()
-            tend()
+            upkeep()
             coordinator.tick(wait)
 
     with noting_failure():
         number, actors = coordinator.plan.launch, 0
         team.add(Identity(role, 0, number) for role in roles if role != "actor")
         while not (coordinator.stop_reason or interrupts.count):
-            wanted = tend()
+            wanted = upkeep()
             team.add(Identity("actor", index, number) for index in range(actors, wanted))
             actors = max(actors, wanted)
             team.advance()

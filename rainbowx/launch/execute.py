@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rainbowx.control.coordinator import Coordinator
-from rainbowx.launch.course import Team, conduct
+from rainbowx.launch.course import Team, run_to_end
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.process import Ticket, WorkerProcess
+from rainbowx.launch.process import WorkerProcess, WorkerSpec
 from rainbowx.launch.roles import make_role
 from rainbowx.launch.serial import SerialTeam, borrowed_process
 from rainbowx.launch.supervisor import Handle, Supervisor
@@ -20,9 +20,9 @@ from rainbowx.transports.choice import open_transport
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity
 from rainbowx_core.transport import Channel
-from rainbowx_dashboard.live.feeds import FolderFeed
 from rainbowx_dashboard.live.server import serving
 from rainbowx_dashboard.live.status import StatusLine
+from rainbowx_dashboard.live.views import FolderView
 
 ROLES = ("replay", "learner", "actor", "evaluator")
 
@@ -64,8 +64,8 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
 
             cluster = stack.enter_context(closing(RayCluster(launch.ray, run, scratch, redis, launch.cluster_runs)))
             redis = cluster.redis
-        feeds: list[FolderFeed] = []
-        address = stack.enter_context(serving(feeds, launch.port)) if launch.dashboard else None
+        views: list[FolderView] = []
+        address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
 
         interrupts = stack.enter_context(Interrupts().caught())
         open_folder()
@@ -73,18 +73,20 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
         channel = Channel(
             stack.enter_context(open_transport(run.manifest.id, launch.serial, redis, scratch)), run.manifest.id
         )
-        feeds.append(FolderFeed(run.folder, channel))
+        views.append(FolderView(run.folder, channel))
         status = stack.enter_context(closing(StatusLine(launch.quiet)))
         coordinator = Coordinator(run, channel, status, shared=bool(redis), keeps_checkpoints=bool(cluster))
         _greet(run, coordinator, address)
 
         def start(identity: Identity) -> Handle:
             folders = (*run.user_folders, *filter(None, sys.path))
-            ticket = Ticket(run.manifest.id, coordinator.plan, identity, redis, str(run.folder.path), folders, factory)
+            worker_spec = WorkerSpec(
+                run.manifest.id, coordinator.plan, identity, redis, str(run.folder.path), folders, factory
+            )
             if cluster:
-                return cluster.start(ticket)
+                return cluster.start(worker_spec)
             return WorkerProcess(
-                ticket, scratch, run.folder.logs / f"{identity.name}.log" if launch.roles == ROLES else None
+                worker_spec, scratch, run.folder.logs / f"{identity.name}.log" if launch.roles == ROLES else None
             )
 
         team: Team
@@ -95,12 +97,12 @@ def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[s
             team = Supervisor(start, coordinator.tell, run.settings.actor.stall_seconds)
         stack.callback(team.kill)
 
-        def tend() -> int:
+        def upkeep() -> int:
             """Upkeep. Returns how many actors to have."""
             launch.on_tick()
-            return cluster.tend(coordinator.tell) if cluster else run.settings.actor.count * ("actor" in launch.roles)
+            return cluster.upkeep(coordinator.tell) if cluster else run.settings.actor.count * ("actor" in launch.roles)
 
-        return conduct(coordinator, team, launch.roles, interrupts, tend)
+        return run_to_end(coordinator, team, launch.roles, interrupts, upkeep)
 
 
 def _greet(run: Run, coordinator: Coordinator, address: str | None) -> None:

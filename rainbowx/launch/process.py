@@ -17,7 +17,7 @@ START_SECONDS = 60  # allowed for imports and constructors, on top of actor.stal
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class WorkerSpec(msgspec.Struct, frozen=True):
     """All that a worker needs. It goes over a pipe, because a command line would show the Redis password."""
 
     run: str
@@ -38,9 +38,9 @@ class Exit(msgspec.Struct, frozen=True):
 
 
 class WorkerProcess:
-    def __init__(self, ticket: Ticket, scratch: Path, log: Path | None) -> None:
+    def __init__(self, worker_spec: WorkerSpec, scratch: Path, log: Path | None) -> None:
         """`scratch` is a private folder that the workers of one host share. Without `log`, output is inherited."""
-        identity, settings = ticket.identity, ticket.plan.settings
+        identity, settings = worker_spec.identity, worker_spec.plan.settings
         self._pulse, self._cause = (scratch / f"{identity.name}.{suffix}" for suffix in ("pulse", "cause"))
         self._pulse.unlink(missing_ok=True)
         self._cause.unlink(missing_ok=True)
@@ -63,7 +63,7 @@ class WorkerProcess:
             )
         assert self._process.stdin
         with suppress(BrokenPipeError):
-            self._process.stdin.write(msgspec.json.encode(ticket) + b"\n")
+            self._process.stdin.write(msgspec.json.encode(worker_spec) + b"\n")
             self._process.stdin.flush()
 
     def poll(self) -> Exit | None:

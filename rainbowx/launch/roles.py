@@ -13,7 +13,7 @@ from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel
 
 
-class CoordinatorKeeper:
+class CoordinatorCheckpoints:
     """For a learner that cannot reach the run folder: the coordinator keeps its checkpoints."""
 
     def __init__(self, channel: Channel) -> None:
@@ -40,7 +40,7 @@ def make_role(
     if identity.role == "learner":
         from rainbowx_learner.learner import Learner
 
-        return Learner(*arguments, keeper=folder or CoordinatorKeeper(channel), timed_broadcasts=not serial)
+        return Learner(*arguments, checkpoints=folder or CoordinatorCheckpoints(channel), timed_broadcasts=not serial)
 
     from rainbowx_actors.actor import Actor
     from rainbowx_actors.envs.source import find_source

@@ -14,10 +14,10 @@ from rainbowx import api
 from rainbowx.control.coordinator import TRANSPORT_PATIENCE_SECONDS
 from rainbowx.launch.execute import Launch
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.process import Ticket, WorkerProcess
+from rainbowx.launch.process import WorkerProcess, WorkerSpec
 from rainbowx.launch.supervisor import Supervisor
 from rainbowx.prepare import asked as configure
-from rainbowx.prepare.asked import Layer
+from rainbowx.prepare.asked import Values
 from rainbowx.prepare.run import require_same_settings
 from rainbowx.transports import discovery
 from rainbowx.transports.redis import RedisTransport
@@ -25,7 +25,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Clip, Event, Identity, Plan
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
-from rainbowx_dashboard.live.feeds import History, read_history, read_state
+from rainbowx_dashboard.live.views import History, read_history, read_state
 
 REJOIN_SECONDS = 15  # that a stopped run is waited for, in case its learner is only being restarted
 
@@ -44,7 +44,7 @@ def _mark_health() -> None:
         Path(path).touch()
 
 
-def lead(redis: str, config: Path | None, typed: Layer, out: Path | None, started: float) -> None:
+def lead(redis: str, config: Path | None, typed: Values, out: Path | None, started: float) -> None:
     """Begin a run, or take up the one in `out`."""
     discovery.await_redis(redis, lambda: False)
     launch = Launch(redis=redis, dashboard=False, roles=("learner",), on_tick=_mark_health)
@@ -58,7 +58,7 @@ def lead(redis: str, config: Path | None, typed: Layer, out: Path | None, starte
     asked = (configure.read_file(config) if config else {}) | typed
     require_same_settings(folder, asked)
     limits = {key: value for key, value in asked.items() if key in (*configure.LIMITS, "learner.device")}
-    api.carry_on(out, limits, launch, started)
+    api.resume_run(out, limits, launch, started)
 
     # A run that had finished before has told this Redis nothing yet.
     state = read_state(folder)
@@ -172,8 +172,8 @@ class _Member:
             self._tell(
                 Event("warning", f"The replay service cannot reach {self.plan.folder}, so it keeps no snapshot.")
             )
-        ticket = Ticket(self.channel.run, self.plan, identity, self.redis, folder, (os.getcwd(),))
-        return WorkerProcess(ticket, self.scratch, log=None)
+        worker_spec = WorkerSpec(self.channel.run, self.plan, identity, self.redis, folder, (os.getcwd(),))
+        return WorkerProcess(worker_spec, self.scratch, log=None)
 
     def _tell(self, event: Event) -> None:
         print(event.text, file=sys.stderr)

@@ -60,7 +60,9 @@ class Supervisor:
                 continue
             name = worker.identity.name
             life = time.monotonic() - worker.started
-            worker.failures = 1 + worker.failures * (life < self.healthy_seconds) if ended.own_fault else 0
+            if life >= self.healthy_seconds:
+                worker.failures = 0
+            worker.failures = worker.failures + 1 if ended.own_fault else 0
             worker.brief_lives = worker.brief_lives + 1 if life < BRIEF_SECONDS else 0
             if ended.fatal or worker.failures >= CRASH_LOOP or worker.brief_lives >= KILL_LOOP:
                 self.workers.remove(worker)

@@ -1,4 +1,4 @@
-"""The process of one role. It reads its ticket from standard input, and stops when that closes."""
+"""The process of one role. It reads its WorkerSpec from standard input, and stops when that closes."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from rainbowx.launch.process import FATAL_STATUS, Ticket
+from rainbowx.launch.process import FATAL_STATUS, WorkerSpec
 from rainbowx.launch.roles import make_role
 from rainbowx.transports.embedded import EmbeddedClient
 from rainbowx_core.errors import RainbowxError
@@ -23,25 +23,25 @@ from rainbowx_core.transport import Channel, Transport
 ORPHAN_SECONDS = 5  # to save in, once the launcher has died
 
 
-def _connect(ticket: Ticket, scratch: Path) -> Transport:
-    if ticket.redis is None:
+def _connect(worker_spec: WorkerSpec, scratch: Path) -> Transport:
+    if worker_spec.redis is None:
         return EmbeddedClient(scratch / "socket")
     from rainbowx.transports.redis import RedisTransport
 
-    return RedisTransport(ticket.redis, ticket.run, cache=Path(ticket.cache or scratch))
+    return RedisTransport(worker_spec.redis, worker_spec.run, cache=Path(worker_spec.cache or scratch))
 
 
-def _work(ticket: Ticket, scratch: Path, stopping: threading.Event) -> None:
+def _work(worker_spec: WorkerSpec, scratch: Path, stopping: threading.Event) -> None:
     factory = None
-    if ticket.factory and ticket.identity.role in ("actor", "evaluator"):
+    if worker_spec.factory and worker_spec.identity.role in ("actor", "evaluator"):
         import cloudpickle
 
-        factory = cloudpickle.loads(ticket.factory)  # from the launcher, over this process's own pipe
-    channel = Channel(_connect(ticket, scratch), ticket.run)
-    folder = RunFolder(ticket.folder) if ticket.folder else None
-    role = make_role(ticket.plan, channel, ticket.identity, folder, factory, serial=False)
+        factory = cloudpickle.loads(worker_spec.factory)  # from the launcher, over this process's own pipe
+    channel = Channel(_connect(worker_spec, scratch), worker_spec.run)
+    folder = RunFolder(worker_spec.folder) if worker_spec.folder else None
+    role = make_role(worker_spec.plan, channel, worker_spec.identity, folder, factory, serial=False)
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # until here there was nothing to save
-    pulse, beat_at = os.open(scratch / f"{ticket.identity.name}.pulse", os.O_CREAT | os.O_WRONLY), 0.0
+    pulse, beat_at = os.open(scratch / f"{worker_spec.identity.name}.pulse", os.O_CREAT | os.O_WRONLY), 0.0
     while not stopping.is_set():
         if time.monotonic() >= beat_at:
             os.utime(pulse)
@@ -67,22 +67,22 @@ def _leave_as_orphan(scratch: Path) -> None:
 
 def main() -> None:
     scratch = Path(sys.argv[1])
-    ticket = msgspec.json.decode(sys.stdin.buffer.readline(), type=Ticket)
+    worker_spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerSpec)
     stopping, orphaned = threading.Event(), threading.Event()
     threading.Thread(target=_stop_with_launcher, args=(scratch, stopping, orphaned), daemon=True).start()
     keep_freed_memory()
-    search_folders(*ticket.import_folders)
+    search_folders(*worker_spec.import_folders)
     status = 0
     try:
-        _work(ticket, scratch, stopping)
+        _work(worker_spec, scratch, stopping)
     except Exception as error:
         traceback.print_exc()
         expected = isinstance(error, RainbowxError)
         # An environment may do better next time. A full disk or a diverged network will not.
-        status = FATAL_STATUS if expected and ticket.identity.role in ("learner", "replay") else 1
+        status = FATAL_STATUS if expected and worker_spec.identity.role in ("learner", "replay") else 1
         if not orphaned.is_set():
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            (scratch / f"{ticket.identity.name}.cause").write_text(cause, "utf-8", "replace")
+            (scratch / f"{worker_spec.identity.name}.cause").write_text(cause, "utf-8", "replace")
     finally:
         sys.stdout.flush()
         if orphaned.is_set():

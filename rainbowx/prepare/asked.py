@@ -13,30 +13,30 @@ from rainbowx_core.errors import RainbowxError, suggest
 from rainbowx_core.presets import AGENTS, PRESETS, starting_point
 from rainbowx_core.settings import KEYS, Settings
 
-Layer = dict[str, Any]  # by dotted key
+Values = dict[str, Any]  # by dotted key
 
 LIMITS = ("run.steps", "run.minutes", "run.until_return")
 MAX_FILE_CHARACTERS = 1_000_000
 _KWARGS = "env.kwargs"
 
 
-def flatten(tables: Mapping[str, Any], prefix: str = "") -> Layer:
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
     """Dotted keys from any mix of nested tables and dotted keys. Refuses unknown ones."""
-    layer: Layer = {}
+    values: Values = {}
     for name, value in tables.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and (key == _KWARGS or any(known.startswith(f"{key}.") for known in KEYS)):
-            layer |= flatten(value, f"{key}.")
+            values |= flatten(value, f"{key}.")
         elif key in KEYS or key.startswith(f"{_KWARGS}."):
-            layer[key] = value
+            values[key] = value
         else:
             same_ending = [known for known in KEYS if known.partition(".")[2] == key.rpartition(".")[2]]
             key += f".{next(iter(value), '')}" if isinstance(value, Mapping) else ""
             raise RainbowxError(f"Unknown setting '{key}'.{suggest(key, same_ending or KEYS)}")
-    return layer
+    return values
 
 
-def read_file(path: str | os.PathLike[str]) -> Layer:
+def read_file(path: str | os.PathLike[str]) -> Values:
     return flatten(read_toml(path))
 
 
@@ -58,9 +58,9 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise RainbowxError(f"{path} is not valid TOML: {error}.{line}") from None
 
 
-def parse_assignments(assignments: Iterable[str]) -> Layer:
+def parse_assignments(assignments: Iterable[str]) -> Values:
     """Each is KEY=VALUE, with the value as in TOML, as in Python for True and False, or else as plain text."""
-    layer: Layer = {}
+    values: Values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
@@ -69,14 +69,14 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
             value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text
-        layer |= flatten({key: value})
-    return layer
+        values |= flatten({key: value})
+    return values
 
 
-def validate(layer: Layer, *, together: bool = True) -> Settings:
+def validate(values: Values, *, together: bool = True) -> Settings:
     """Without `together`, rules between sections are not checked yet."""
     tables: dict[str, dict[str, Any]] = {}
-    for key, value in layer.items():
+    for key, value in values.items():
         section, name, *argument = key.split(".", 2)
         table = tables.setdefault(section, {})
         if argument and isinstance(table.setdefault(name, {}), dict):
@@ -93,16 +93,16 @@ def validate(layer: Layer, *, together: bool = True) -> Settings:
         raise RainbowxError(f"Bad settings: {problem}.") from None
 
 
-def revise(settings: Settings, changes: Layer) -> Settings:
+def revise(settings: Settings, changes: Values) -> Settings:
     return validate(flatten(settings.to_tables()) | changes)
 
 
-def _require_known(kind: str, name: str, known: Mapping[str, Layer]) -> None:
+def _require_known(kind: str, name: str, known: Mapping[str, Values]) -> None:
     if name not in known:
         raise RainbowxError(f"Unknown {kind} '{name}'.{suggest(name, known)} The {kind}s are {', '.join(known)}.")
 
 
-def unused_keys(asked: Layer) -> dict[str, str]:
+def unused_keys(asked: Values) -> dict[str, str]:
     """Those that would have no effect, each with the reason."""
     settings = validate({"env.id": ""} | asked, together=False)
     _require_known("preset", settings.run.preset, PRESETS)
@@ -111,13 +111,13 @@ def unused_keys(asked: Layer) -> dict[str, str]:
     return validate({"env.id": ""} | start | asked, together=False).unused()
 
 
-def merge(file: Layer, typed: Layer) -> Layer:
+def merge(file: Values, typed: Values) -> Values:
     """What the user asks for, checked as far as is possible without the environment."""
     file = dict(file)
     for key, known in (("agent.name", AGENTS), ("run.preset", PRESETS)):
         # A file that describes another agent or preset must not undo the one named on the command line.
         if key in file and typed.get(key, file[key]) != file[key]:
-            dropped = {name for layer in known.values() for name in layer} - {"agent.name"}
+            dropped = {name for values in known.values() for name in values} - {"agent.name"}
             file = {name: value for name, value in file.items() if name not in dropped}
     asked = file | typed
     if asked.get("env.id") in (None, ""):

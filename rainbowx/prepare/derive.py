@@ -2,7 +2,7 @@
 
 import math
 
-from rainbowx.prepare.asked import LIMITS, Layer, validate
+from rainbowx.prepare.asked import LIMITS, Values, validate
 from rainbowx_actors.envs.probe import Probe
 from rainbowx_core import machine, sizing
 from rainbowx_core.errors import RainbowxError
@@ -12,25 +12,25 @@ from rainbowx_core.settings import KEYS, Settings
 WAITING_ACTORS = 8
 
 
-def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[Settings, list[str]]:
+def complete(asked: Values, probe: Probe, *, serial: bool, local: bool) -> tuple[Settings, list[str]]:
     """Fill in what follows from the environment and the machine. Also returns what the user should be told.
 
     `local` says that the learner runs on this machine.
     """
     has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
     preset = asked.get("run.preset") or _fitting_preset(probe)
-    layer = starting_point(preset, asked)
+    values = starting_point(preset, asked)
     if not has_image:
-        layer.pop("agent.convolutions", None)
+        values.pop("agent.convolutions", None)
     if not probe.atari:
-        layer.pop("env.terminal_on_life_loss", None)
-    if not validate(layer | asked, together=False).env.clip_rewards:
-        layer.pop("agent.support", None)  # a preset's fixed support suits only clipped rewards
+        values.pop("env.terminal_on_life_loss", None)
+    if not validate(values | asked, together=False).env.clip_rewards:
+        values.pop("agent.support", None)  # a preset's fixed support suits only clipped rewards
     if probe.max_episode_steps:
-        layer["eval.max_episode_steps"] = probe.max_episode_steps
+        values["eval.max_episode_steps"] = probe.max_episode_steps
     if not any(key in asked for key in LIMITS):
-        layer |= {"run.steps": DEFAULT_STEPS[preset], "run.until_return": probe.reward_threshold}
-    settings = validate(layer | asked)
+        values |= {"run.steps": DEFAULT_STEPS[preset], "run.until_return": probe.reward_threshold}
+    settings = validate(values | asked)
     if settings.env.terminal_on_life_loss and not probe.atari:
         raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")
     if settings.agent.convolutions != "nature" and not has_image:
@@ -39,20 +39,20 @@ def complete(asked: Layer, probe: Probe, *, serial: bool, local: bool) -> tuple[
         raise RainbowxError("The 'small' agent.convolutions need an image of at least 64×64.")
 
     device = learner_device(settings, local)
-    layer |= share_cores(settings, probe, device, asked.get("actor.count") and settings.actor.count, serial)
-    layer |= share_environments(validate(layer | asked), probe, layer["actor.count"])
+    values |= share_cores(settings, probe, device, asked.get("actor.count") and settings.actor.count, serial)
+    values |= share_environments(validate(values | asked), probe, values["actor.count"])
     for key in ("actor.envs", "actor.block_steps") * 4:  # very large frames go in smaller blocks
-        settings = validate(layer | asked)
+        settings = validate(values | asked)
         if sizing.block_frames(settings) * probe.spec.frame_bytes > sizing.MAX_BLOCK_BYTES / 4:
-            layer[key] = max(1, getattr(settings.actor, key.removeprefix("actor.")) // 2)
-    settings, notes = validate(layer | asked), []
+            values[key] = max(1, getattr(settings.actor, key.removeprefix("actor.")) // 2)
+    settings, notes = validate(values | asked), []
     if "replay.capacity" not in asked and preset != "atari-paper":
         share = 0.6 * machine.available_memory() / _host_bytes(settings, probe, device)
         if share < 1:
             smallest = max(settings.actor.block_size, settings.replay.min_size if "replay.min_size" in asked else 200)
-            layer["replay.capacity"] = capacity = max(smallest, int(share * settings.replay.capacity) // 100 * 100)
-            layer["replay.min_size"] = min(settings.replay.min_size, capacity // 2)
-            settings = validate(layer | asked)
+            values["replay.capacity"] = capacity = max(smallest, int(share * settings.replay.capacity) // 100 * 100)
+            values["replay.min_size"] = min(settings.replay.min_size, capacity // 2)
+            settings = validate(values | asked)
             notes.append(f"The replay holds {capacity:,} transitions, to fit this machine's memory.")
     require_fit(settings, probe, device)
     return settings, notes
@@ -73,7 +73,7 @@ def learner_device(settings: Settings, local: bool) -> str:
     return machine.resolve_device(settings.learner.device)
 
 
-def share_cores(settings: Settings, probe: Probe, device: str, actors: int | None, serial: bool) -> Layer:
+def share_cores(settings: Settings, probe: Probe, device: str, actors: int | None, serial: bool) -> Values:
     """As many actors as the learner can keep up with, by rough rates. The learner gets the other cores."""
     cores, large = machine.cores(), probe.spec.has_large_image
     samples_per_second = (1_500 * cores if device == "cpu" else 400_000) if large else 100_000
@@ -88,7 +88,7 @@ def share_cores(settings: Settings, probe: Probe, device: str, actors: int | Non
     return {"actor.count": actors, "learner.threads": cores if serial or cores == 2 else max(1, cores - actors)}
 
 
-def share_environments(settings: Settings, probe: Probe, actors: int) -> Layer:
+def share_environments(settings: Settings, probe: Probe, actors: int) -> Values:
     """More environments in all would learn less per step: their data is staler, and each is played less far.
 
     Actors keep theirs where they need large batches to be quick, and where no limiter holds them back.

@@ -16,7 +16,7 @@ import filelock
 
 from rainbowx.prepare import asked as configure
 from rainbowx.prepare import derive as defaults
-from rainbowx.prepare.asked import Layer
+from rainbowx.prepare.asked import Values
 from rainbowx_actors.envs.probe import Probe
 from rainbowx_actors.envs.probe import probe as try_out
 from rainbowx_actors.envs.source import Source, find_source, protocol
@@ -36,7 +36,7 @@ class Run:
     protocol: dict[str, Any]
     factory: Callable | None
     started: float  # on the monotonic clock
-    asked: Layer  # the settings that the user chose
+    asked: Values  # the settings that the user chose
     user_folders: list[str] = field(default_factory=lambda: _user_folders())  # the working folder first
     notes: list[str] = field(default_factory=list)
     folder: RunFolder = field(init=False)
@@ -92,7 +92,7 @@ def _try_environment(settings: Settings, factory: Callable | None) -> tuple[Prob
 
 
 def _ready(
-    settings: Settings, probe: Probe, source: Source, factory: Callable | None, started: float, asked: Layer
+    settings: Settings, probe: Probe, source: Source, factory: Callable | None, started: float, asked: Values
 ) -> Run:
     if settings.agent.torso:
         from rainbowx_agent.network import Network
@@ -101,7 +101,7 @@ def _ready(
     return Run(settings, probe, protocol(settings, source), factory, started, asked)
 
 
-def new_run(file: Layer, typed: Layer, factory: Callable | None, started: float, *, serial: bool, local: bool) -> Run:
+def new_run(file: Values, typed: Values, factory: Callable | None, started: float, *, serial: bool, local: bool) -> Run:
     """It has no folder yet."""
     asked = configure.merge(file, typed)
     search_folders(os.getcwd())
@@ -114,7 +114,7 @@ def new_run(file: Layer, typed: Layer, factory: Callable | None, started: float,
 
 
 def reopen_run(
-    path: str | os.PathLike[str], typed: Layer, factory: Callable | None, started: float, *, local: bool
+    path: str | os.PathLike[str], typed: Values, factory: Callable | None, started: float, *, local: bool
 ) -> Run:
     """Limits in `typed` replace all of the earlier ones."""
     folder = RunFolder(Path(path).expanduser().absolute())
@@ -122,21 +122,21 @@ def reopen_run(
     folder.logs.mkdir(exist_ok=True)
     lock = _lock(folder)
     try:
-        layer = configure.flatten(settings.to_tables())
+        values = configure.flatten(settings.to_tables())
         if any(key in typed for key in configure.LIMITS):
-            layer = {key: value for key, value in layer.items() if key not in configure.LIMITS}
+            values = {key: value for key, value in values.items() if key not in configure.LIMITS}
         if typed.get("learner.device") == "cpu":  # as on a machine with no GPU
-            layer["actor.device"] = "cpu"
-        settings = configure.validate(layer | typed)
+            values["actor.device"] = "cpu"
+        settings = configure.validate(values | typed)
         search_folders(os.getcwd(), *manifest.import_folders)
         probe, source = _try_environment(settings, factory)
         if probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
         device = defaults.learner_device(settings, local)
-        earlier_cores = max(layer["actor.count"] * (not probe.waits), layer["learner.threads"])
+        earlier_cores = max(values["actor.count"] * (not probe.waits), values["learner.threads"])
         if local and ("learner.device" in typed or earlier_cores > machine.cores()):  # it has moved
             shares = defaults.share_cores(settings, probe, device, typed.get("actor.count"), serial=False)
-            settings = configure.validate(layer | shares | typed)
+            settings = configure.validate(values | shares | typed)
         defaults.require_fit(settings, probe, device)
         folder.read_checkpoint(warn=lambda text: None)
         run = _ready(settings, probe, source, factory, started, typed)
@@ -148,7 +148,7 @@ def reopen_run(
     return run
 
 
-def require_same_settings(folder: RunFolder, asked: Layer) -> None:
+def require_same_settings(folder: RunFolder, asked: Values) -> None:
     """Refuse to take up a run that is not the one asked for. Its limits and its device may change."""
     stored = configure.flatten(folder.read_start()[0].to_tables())
     wanted = configure.flatten(configure.validate(stored | asked).model_dump(mode="json"))

@@ -46,7 +46,7 @@ def run_study(cells: list[Cell], out: Path, jobs: int | None, ray: str | None) -
     return not interrupts.count
 
 
-def _limits(cell: Cell) -> configure.Layer:
+def _limits(cell: Cell) -> configure.Values:
     return {key: value for key, value in cell.asked.items() if key in configure.LIMITS}
 
 
@@ -75,7 +75,8 @@ def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, i
             if not process.is_alive():
                 del running[slot]
                 broke = bool(process.exitcode) and not interrupts.count
-                failed += [cell.name] * broke
+                if broke:
+                    failed.append(cell.name)
                 in_a_row = in_a_row + 1 if broke else 0
             elif interrupts.count:
                 process.terminate()  # it saves, and exits
@@ -99,7 +100,7 @@ def _train(cell: Cell, folder: Path, slot: int, jobs: int, ray: str | None) -> N
     launch = Launch(cell.serial, ray=ray, dashboard=False, quiet=True, on_tick=stop_with_study, cluster_runs=jobs)
     try:
         if RunFolder(folder).manifest.exists():
-            result = api.carry_on(folder, _limits(cell), launch, time.monotonic())
+            result = api.resume_run(folder, _limits(cell), launch, time.monotonic())
         else:
             result = api.start(None, cell.asked, folder, launch, time.monotonic())
     except RainbowxError as error:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from rainbowx.prepare import asked as configure
-from rainbowx.prepare.asked import Layer
+from rainbowx.prepare.asked import Values
 from rainbowx_actors.envs.source import find_source
 from rainbowx_core.errors import RainbowxError, suggest
 from rainbowx_dashboard.reports.published import GAME_SETS
@@ -32,7 +32,7 @@ class Cell:
 
     name: str  # of its folder
     label: str
-    asked: Layer
+    asked: Values
     serial: bool
 
 
@@ -46,7 +46,7 @@ def read_study(name: str) -> Study:
         raise RainbowxError(f"{name} is not a study: {error}.") from None
 
 
-def cells(study: Study, typed: Layer) -> list[Cell]:
+def cells(study: Study, typed: Values) -> list[Cell]:
     """Seed by seed, so that a study that is cut short still compares everything. Checks every run's settings."""
     environments = list(dict.fromkeys(env for name in study.environments for env in GAME_SETS.get(name, [name])))
     variants = _variants(study, typed)
@@ -55,9 +55,9 @@ def cells(study: Study, typed: Layer) -> list[Cell]:
     found: dict[str, Cell] = {}
     for seed in range(study.seeds):
         for env in environments:
-            for label, (layer, serial) in variants.items():
+            for label, (values, serial) in variants.items():
                 name = "_".join(re.sub(r"[^\w.=+-]+", "-", part)[:100] for part in (env, label, f"seed-{seed}"))
-                cell = Cell(name.lstrip(".-").lower(), label, layer | {"env.id": env, "run.seed": seed}, serial)
+                cell = Cell(name.lstrip(".-").lower(), label, values | {"env.id": env, "run.seed": seed}, serial)
                 if found.setdefault(cell.name, cell) is not cell:
                     raise RainbowxError(f"Two runs would share the folder '{cell.name}'. Rename '{label}'.")
                 if seed == 0:
@@ -65,14 +65,14 @@ def cells(study: Study, typed: Layer) -> list[Cell]:
     return list(found.values())
 
 
-def _variants(study: Study, typed: Layer) -> dict[str, tuple[Layer, bool]]:
+def _variants(study: Study, typed: Values) -> dict[str, tuple[Values, bool]]:
     """A variant's own settings win. It is not given those of the shared ones that it has no use for."""
     shared = configure.flatten(study.settings)
     if any(key in typed for key in configure.LIMITS):
         shared = {key: value for key, value in shared.items() if key not in configure.LIMITS}
     shared |= typed
-    for label in set(study.agents) & set(study.variants):
-        raise RainbowxError(f"'{label}' is both an agent and a variant.")
+    if both := set(study.agents) & set(study.variants):
+        raise RainbowxError(f"'{min(both)}' is both an agent and a variant.")
     tables = {agent: {"agent.name": agent} for agent in study.agents} | study.variants
     variants, used = {}, set()
     for label, table in (tables or {shared.get("agent.name", "default"): {}}).items():
@@ -80,12 +80,12 @@ def _variants(study: Study, typed: Layer) -> dict[str, tuple[Layer, bool]]:
         serial = table.get("serial", study.serial)
         if not isinstance(serial, bool):
             raise RainbowxError(f"In the variant '{label}', serial must be true or false.")
-        for key in {"env.id", "run.seed"} & {*shared, *own}:
-            raise RainbowxError(f"A study sets {key} itself, from its environments and seeds.")
+        if reserved := {"env.id", "run.seed"} & {*shared, *own}:
+            raise RainbowxError(f"A study sets {min(reserved)} itself, from its environments and seeds.")
         unused = configure.unused_keys(shared | own)
         inherited = {key: value for key, value in shared.items() if key not in unused and key not in own}
         variants[label] = inherited | own, serial
         used |= set(inherited)
-    for key in shared.keys() - used:
-        raise RainbowxError(f"{key} would have no effect on any run of this study.")
+    if idle := shared.keys() - used:
+        raise RainbowxError(f"{min(idle)} would have no effect on any run of this study.")
     return variants

@@ -9,7 +9,7 @@ from rainbowx.transports.redis import RedisTransport, Unreachable, require_reach
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Plan
 from rainbowx_core.transport import Channel
-from rainbowx_dashboard.live.feeds import State
+from rainbowx_dashboard.live.views import State
 
 # What an ended run leaves in Redis, and for how many seconds, so that its roles and pages learn of the end.
 LINGER = dict.fromkeys(("Plan", "State", "History", "Clip"), 60)
@@ -47,7 +47,8 @@ def live_plans(url: str, name: str | None = None) -> dict[str, Plan]:
 
 
 def refuse_second_learner(url: str, name: str | None) -> None:
-    for plan in live_plans(url, name).values():
+    if live := live_plans(url, name):
+        plan = next(iter(live.values()))
         raise RainbowxError(
             f"The run '{plan.name}' on this Redis already has a learner, and a run has only one. "
             "To begin another run, give it its own --out."

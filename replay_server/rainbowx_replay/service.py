@@ -3,15 +3,15 @@
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import zstandard
 
-from rainbowx_core.messages import TRANSITION, Block, Frames, Message, Reply, Request
+from rainbowx_core.messages import TRANSITION, Block, Frames, Identity, Message, Plan, Reply, Request
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_core.sizing import block_frames
+from rainbowx_core.transport import Channel
 from rainbowx_replay.limiter import RateLimiter
 from rainbowx_replay.snapshot import Counts, Snapshot
 from rainbowx_replay.store import Store
@@ -20,8 +20,8 @@ PAGE_BYTES = 64 * 2**20  # of decoded frames in one reply, or one block if that 
 
 
 class ReplayService(Role):
-    def __init__(self, *arguments: Any, snapshot: Path | None = None) -> None:
-        super().__init__(*arguments)
+    def __init__(self, plan: Plan, channel: Channel, identity: Identity, snapshot: Path | None = None) -> None:
+        super().__init__(plan, channel, identity)
         settings, replay = self.settings, self.settings.replay
         self.id = uuid.uuid4().hex  # keys and addresses mean nothing to another start of the service
         self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0)
@@ -61,14 +61,14 @@ class ReplayService(Role):
         self.finished = at_limit and (limiter.ratio == 0 or (self.waiting is not None and not limiter.can_sample))
         return message is not None
 
-    def tend(self) -> None:
+    def upkeep(self) -> None:
         self.gauges.update(env_steps=self.env_steps, replay_size=len(self.store), replay_bytes=self.store.nbytes)
         if self.snapshot and time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
             self.snapshot.save_priorities(self._counts())
             self._saved_at = time.monotonic()
 
     def close(self) -> None:
-        self.tend()
+        self.upkeep()
         if self.snapshot:
             self.snapshot.save_priorities(self._counts())
             self.snapshot.wait()

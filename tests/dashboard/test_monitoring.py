@@ -28,8 +28,8 @@ from rainbowx_core.messages import Identity, Report
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
-from rainbowx_dashboard.live.feeds import read_state
 from rainbowx_dashboard.live.server import DEFAULT_PORT
+from rainbowx_dashboard.live.views import read_state
 from rainbowx_dashboard.reports.report import write_report
 from rigs import SMALL, Roles, Watch, address_of, quick_train, sets, until
 

@@ -237,7 +237,7 @@ def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(head):
         transitions["reward"], transitions["discount"] = size * rng.normal(size=200), rng.choice([0, 0.9, 0.99], 200)
         fitted, span = bool(network.fitted.any()), float(network.support.abs().max())
         before = network.q_values(network.from_frames(update.stacks[0]))
-        scale.cover(transitions)
+        scale.widen(transitions)
         if categorical:
             targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.support.numpy()
             assert network.support[0] <= targets.min() and targets.max() <= network.support[-1]

@@ -122,8 +122,8 @@ def _atari(settings: EnvSettings, rom: str, sticky: float) -> AtariGame:
             "Atari games run in ale-py's native vector environment, which takes no wrappers. "
             "Set env.kwargs.obs_type on an ALE/ id to get Gymnasium's environment, and do the preprocessing yourself."
         )
-    for key in settings.kwargs.keys() - _NATIVE_ARGUMENTS:
-        raise RainbowxError(f"Atari games take no env.kwargs.{key}, only {', '.join(_NATIVE_ARGUMENTS)}.")
+    if unknown := settings.kwargs.keys() - _NATIVE_ARGUMENTS:
+        raise RainbowxError(f"Atari games take no env.kwargs.{min(unknown)}, only {', '.join(_NATIVE_ARGUMENTS)}.")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     protocol = {"repeat_action_probability": sticky, "max_num_frames_per_episode": 108_000, "noop_max": 30}
     return AtariGame(rom, protocol | settings.kwargs)

@@ -150,7 +150,7 @@ def make_vector(source: Source, count: int, spec: Spec | None = None) -> Vector:
     return AtariVector(source, count) if isinstance(source, AtariGame) else GymVector(source, count, spec)
 
 
-def pushed(stacks: np.ndarray, frames: np.ndarray, restarted: np.ndarray | None = None) -> np.ndarray:
+def shift_stack(stacks: np.ndarray, frames: np.ndarray, restarted: np.ndarray | None = None) -> np.ndarray:
     """New [envs, stack, frame_bytes] stacks that end in `frames`. A restarted episode's first frame fills its stack."""
     stacks = np.concatenate([stacks[:, 1:], frames[:, None]], 1)
     if restarted is not None and stacks.shape[1] > 1:

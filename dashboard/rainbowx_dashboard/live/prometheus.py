@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rainbowx_core.metrics import BOTTLENECKS, METRICS
-from rainbowx_dashboard.live.feeds import State
+from rainbowx_dashboard.live.views import State
 
 
 class _Runs(Collector):

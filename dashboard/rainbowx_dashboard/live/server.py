@@ -21,7 +21,7 @@ from starlette.staticfiles import StaticFiles
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.metrics import METRICS
-from rainbowx_dashboard.live.feeds import Feed, State, condition
+from rainbowx_dashboard.live.views import RunView, State, condition
 
 DEFAULT_PORT = 8765
 
@@ -30,32 +30,32 @@ def _json(value: Any) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-def make_app(feeds: Sequence[Feed], hosts: list[str]) -> Starlette:
-    """`feeds` may grow while it is served. A run's id is its position there."""
+def make_app(views: Sequence[RunView], hosts: list[str]) -> Starlette:
+    """`views` may grow while it is served. A run's id is its position there."""
 
     def states() -> Iterator[tuple[int, str, State, str]]:
         labels: set[str] = set()
-        for number, feed in enumerate(list(feeds)):
-            if state := feed.state():
+        for number, view in enumerate(list(views)):
+            if state := view.state():
                 label = f"{state.name} ({number + 1})" if state.name in labels else state.name
                 labels.add(label)
-                yield number, label, state, condition(feed, state)
+                yield number, label, state, condition(view, state)
 
     def runs(request: Request) -> Response:
         found = []
         for number, label, state, now in states():
-            feeds[number].watch()
-            extra = {"id": number, "name": label, "condition": now, "silence": feeds[number].silence(state)}
+            views[number].watch()
+            extra = {"id": number, "name": label, "condition": now, "silence": views[number].silence(state)}
             found.append(msgspec.structs.asdict(state) | extra)
         return _json(found)
 
     def history(request: Request) -> Response:
         number = request.path_params["id"]
-        return _json(feeds[number].history()) if number < len(feeds) else Response(status_code=404)
+        return _json(views[number].history()) if number < len(views) else Response(status_code=404)
 
     def clip(request: Request) -> Response:
         number = request.path_params["id"]
-        gif = feeds[number].clip() if number < len(feeds) else None
+        gif = views[number].clip() if number < len(views) else None
         return Response(gif, media_type="image/gif") if gif else Response(status_code=404)
 
     def prometheus(request: Request) -> Response:
@@ -85,13 +85,13 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 @contextmanager
-def serving(feeds: Sequence[Feed], port: int | None, host: str = "127.0.0.1") -> Iterator[str]:
+def serving(views: Sequence[RunView], port: int | None, host: str = "127.0.0.1") -> Iterator[str]:
     """Serves from a thread, and gives the address."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()
         # On loopback, another site must not reach the page by pointing its own name here.
         hosts = ["localhost", address] if ip_address(address).is_loopback else ["*"]
-        config = uvicorn.Config(make_app(feeds, hosts), log_config=None, log_level="error", lifespan="off", ws="none")
+        config = uvicorn.Config(make_app(views, hosts), log_config=None, log_level="error", lifespan="off", ws="none")
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

@@ -12,7 +12,7 @@ import ray
 from msgspec.structs import replace
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rainbowx.launch.process import Ticket
+from rainbowx.launch.process import WorkerSpec
 from rainbowx.launch.ray import redis_server
 from rainbowx.launch.ray.host import RayHandle
 from rainbowx.launch.ray.shipping import pack_user_modules
@@ -72,19 +72,19 @@ class RayCluster:
         self._changed_at = self._counted_at = time.monotonic()
         self._waiting_told = ""
 
-    def start(self, ticket: Ticket) -> RayHandle:
-        identity = ticket.identity
+    def start(self, worker_spec: WorkerSpec) -> RayHandle:
+        identity = worker_spec.identity
         options = self.options[identity.role]
         if identity.role == "learner" and identity.restarts:
             options = options | {"num_cpus": 0}  # a waiting actor may have taken the cores that it left
-        ticket = replace(ticket, folder=ticket.folder if identity.role == "replay" else None)
+        worker_spec = replace(worker_spec, folder=worker_spec.folder if identity.role == "replay" else None)
         log = self.run.folder.logs / f"{identity.name}.log"
         may_start = self._learner_has_its_place if identity.role == "actor" else lambda: True
-        self.handles[identity.name] = RayHandle(ticket, self.modules, options, log, may_start)
+        self.handles[identity.name] = RayHandle(worker_spec, self.modules, options, log, may_start)
         self._changed_at = time.monotonic()
         return self.handles[identity.name]
 
-    def tend(self, tell: Callable[[Event], None]) -> int:
+    def upkeep(self, tell: Callable[[Event], None]) -> int:
         """Upkeep. Returns how many actors the run should have."""
         if self.server and self.server.revive():
             tell(Event("restart", "Redis is restarted."))

@@ -15,7 +15,7 @@ import msgspec
 import ray
 from msgspec.structs import replace
 
-from rainbowx.launch.process import Exit, Ticket, WorkerProcess
+from rainbowx.launch.process import Exit, WorkerProcess, WorkerSpec
 
 LOG_BYTES = 2**18  # of a worker's output that are brought back to the run folder
 
@@ -23,8 +23,8 @@ LOG_BYTES = 2**18  # of a worker's output that are brought back to the run folde
 class RoleHost:
     """If this dies, the worker's standard input closes and it stops."""
 
-    def __init__(self, ticket: bytes, modules: bytes, has_gpu: bool) -> None:
-        self.ticket = msgspec.json.decode(ticket, type=Ticket)
+    def __init__(self, worker_spec: bytes, modules: bytes, has_gpu: bool) -> None:
+        self.worker_spec = msgspec.json.decode(worker_spec, type=WorkerSpec)
         self.modules = modules
         self.stopping = False
         if not has_gpu:
@@ -38,13 +38,13 @@ class RoleHost:
 
     def run(self) -> tuple[bytes, bytes]:
         """How the worker ended, and the end of its output."""
-        cache = Path(tempfile.gettempdir(), f"rainbowx-{self.ticket.run}")
+        cache = Path(tempfile.gettempdir(), f"rainbowx-{self.worker_spec.run}")
         with tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True) as name:
             scratch = Path(name)
             zipfile.ZipFile(io.BytesIO(self.modules)).extractall(scratch / "modules")
             folders = (str(scratch / "modules"), *filter(None, sys.path))
-            ticket = replace(self.ticket, import_folders=folders, cache=str(cache))
-            worker, told = WorkerProcess(ticket, scratch, scratch / "log"), False
+            worker_spec = replace(self.worker_spec, import_folders=folders, cache=str(cache))
+            worker, told = WorkerProcess(worker_spec, scratch, scratch / "log"), False
             while (ended := worker.poll()) is None:
                 if self.stopping and not told:
                     worker.stop()
@@ -62,9 +62,9 @@ class RayHandle:
     """Nothing here blocks: a worker may wait for a node for as long as the run lasts."""
 
     def __init__(
-        self, ticket: Ticket, modules: bytes, options: dict[str, Any], log: Path, may_start: Callable[[], bool]
+        self, worker_spec: WorkerSpec, modules: bytes, options: dict[str, Any], log: Path, may_start: Callable[[], bool]
     ) -> None:
-        self.arguments = (msgspec.json.encode(ticket), modules, bool(options.get("num_gpus")))
+        self.arguments = (msgspec.json.encode(worker_spec), modules, bool(options.get("num_gpus")))
         self.options = options
         self.log = log
         self.may_start = may_start

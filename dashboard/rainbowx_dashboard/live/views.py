@@ -47,7 +47,7 @@ def read_history(folder: RunFolder) -> dict[str, list[float | None]]:
     return {name: [row.get(name) for row in rows] for name in METRICS if any(name in row for row in rows)}
 
 
-class Feed(Protocol):
+class RunView(Protocol):
     def state(self) -> State | None: ...
 
     def silence(self, state: State) -> float:
@@ -61,7 +61,7 @@ class Feed(Protocol):
         """Tell the run that someone is looking."""
 
 
-class FolderFeed:
+class FolderView:
     def __init__(self, folder: RunFolder, channel: Channel | None = None) -> None:
         self.folder = folder
         self.channel = channel
@@ -83,7 +83,7 @@ class FolderFeed:
             self.channel.publish(Watcher(time.time()))
 
 
-class ChannelFeed:
+class ChannelView:
     """Keeps the last that it saw, for when the run has left the server."""
 
     def __init__(self, channel: Channel) -> None:
@@ -120,6 +120,6 @@ class ChannelFeed:
         return self._seen[kind]
 
 
-def condition(feed: Feed, state: State) -> str:
+def condition(view: RunView, state: State) -> str:
     """The run's phase, or `dead` if it fell silent without ending."""
-    return "dead" if state.phase in ("running", "finishing") and feed.silence(state) > DEAD_SECONDS else state.phase
+    return "dead" if state.phase in ("running", "finishing") and view.silence(state) > DEAD_SECONDS else state.phase

@@ -31,14 +31,14 @@ def evaluate(
     if (episodes is not None and episodes < 1) or seed < 0:
         raise RainbowxError("There must be at least one episode, and the seed must not be negative.")
     policy = load(folder, weights)
-    network, settings = policy.network, policy.settings
+    acting, settings = policy.acting, policy.settings
     source = find_source(settings.env, env)
     count = episodes or settings.eval.confirm_episodes
     if video:
-        _write_video(Film(source, network, settings), Path(video), seed)
+        _write_video(Film(source, acting, settings), Path(video), seed)
     played, side_by_side = Episodes(), min(count, max(settings.actor.envs, settings.eval.episodes), MAX_ENVS)
-    with closing(make_vector(source, side_by_side, network.spec)) as envs:
-        for _ in play(network, envs, settings, count, np.random.default_rng(seed), played):
+    with closing(make_vector(source, side_by_side, acting.spec)) as envs:
+        for _ in play(acting, envs, settings, count, np.random.default_rng(seed), played):
             pass
     spread = margin(played.returns, 0.975) if count > 1 else None
     return {

@@ -10,28 +10,28 @@ import torch
 from torch import Tensor, nn
 
 from rainbowx.policy import Which, load
-from rainbowx_agent.network import Network
+from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.run_folder import write_atomically
 
 
 class _QValues(nn.Module):
-    def __init__(self, network: Network, stacked: bool) -> None:
+    def __init__(self, acting: ActingPolicy) -> None:
         super().__init__()
-        self.network = network
-        self.stacked = stacked
+        self.acting = acting
+        self.network = acting.network  # so that the exporter finds its weights
 
     def forward(self, leaves: list[Tensor], action_mask: Tensor | None = None) -> Tensor:
-        outputs = self.network([leaf if self.stacked else leaf[:, None] for leaf in leaves])
-        return self.network.q_values(outputs, None if action_mask is None else action_mask != 0)
+        stacks = [leaf if self.acting.frame_stack > 1 else leaf[:, None] for leaf in leaves]
+        return self.acting.evaluate(stacks, None if action_mask is None else action_mask != 0)[1]
 
 
 def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], weights: Which = "best") -> list[str]:
     """Returns the names of the model's inputs. Its output is `q_values`."""
     if not find_spec("onnxscript"):
         raise RainbowxError('Export needs an extra: pip install ".[onnx]"')
-    policy = load(folder, weights)
-    spec, stack = policy.network.spec, policy.settings.env.frame_stack
+    acting = load(folder, weights).acting
+    spec, stack = acting.spec, acting.frame_stack
     lead = (2, stack) if stack > 1 else (2,)
     leaves = [
         torch.zeros(*lead, *leaf.shape, dtype=getattr(torch, leaf.declared or leaf.dtype)) for leaf in spec.leaves
@@ -43,7 +43,7 @@ def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], we
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), blame("Exporting the network"):
         program = torch.onnx.export(
-            _QValues(policy.network, stack > 1).eval(),
+            _QValues(acting).eval(),
             (leaves, mask),
             input_names=names,
             output_names=["q_values"],

@@ -5,10 +5,10 @@ import sys
 from typing import Any, Literal
 
 import numpy as np
-import safetensors.torch
 import torch
 
-from rainbowx_agent.network import Network
+from rainbowx_agent.acting import ActingPolicy
+from rainbowx_agent.weights import decode
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.run_folder import RunFolder, read_metadata
@@ -25,26 +25,27 @@ class Policy:
     as Gymnasium's FrameStackObservation gives it.
     """
 
-    def __init__(self, network: Network, settings: Settings, origin: dict[str, Any]) -> None:
-        self.network = network.requires_grad_(False)
+    def __init__(self, acting: ActingPolicy, settings: Settings, origin: dict[str, Any]) -> None:
+        self.acting = acting
         self.settings = settings
         self.origin = origin  # which weights these are, and from when in the run
 
     def q_values(self, observation: Any, action_mask: Any = None) -> np.ndarray:
         """One value per action, in order. An action that `action_mask` forbids gets -inf."""
-        buffer = FrameBuffer(self.network.spec, self.settings.env.frame_stack)
+        spec = self.acting.spec
+        buffer = FrameBuffer(spec, self.acting.frame_stack)
         buffer.write(0 if len(buffer.frames) == 1 else slice(None), observation)
         buffer.check()
+        legal = None if action_mask is None else torch.from_numpy(spec.read_mask(action_mask))
         with torch.inference_mode():
             leaves = [torch.from_numpy(column[None]) for _, column in buffer.columns]
-            values = self.network.q_values(self.network(leaves))[0].numpy()
-        return values if action_mask is None else np.where(self.network.spec.read_mask(action_mask), values, -np.inf)
+            return self.acting.evaluate(leaves, legal)[1][0].numpy()
 
     def act(self, observation: Any, action_mask: Any = None) -> int:
         """An element of the environment's action space. `action_mask` is `info["action_mask"]`."""
-        if action_mask is None and self.network.spec.masked:
+        if action_mask is None and self.acting.spec.masked:
             raise RainbowxError('This agent was trained with masks: call act(observation, info["action_mask"]).')
-        return int(self.q_values(observation, action_mask).argmax()) + self.network.spec.action_start
+        return int(self.q_values(observation, action_mask).argmax()) + self.acting.spec.action_start
 
 
 def load(folder: str | os.PathLike[str], weights: Which = "best") -> Policy:
@@ -59,17 +60,17 @@ def load(folder: str | os.PathLike[str], weights: Which = "best") -> Policy:
             counts: Any = read_metadata(run.best)
         except RainbowxError as error:
             raise RainbowxError(f"{error}. The latest weights may be whole: ask for those.") from error
-        tensors = safetensors.torch.load_file(run.best)
+        tensors = decode(run.best.read_bytes(), settings.agent)
     else:
         data = run.read_checkpoint(warn=lambda text: print(text, file=sys.stderr))
         if not data:
             raise RainbowxError(f"{run.path} has no weights yet.")
-        weights, counts = "latest", safetensors.torch.load(data)
+        weights, counts = "latest", decode(data, settings.agent)
         tensors = {name.removeprefix("online."): counts[name] for name in counts if name.startswith("online.")}
     with torch.random.fork_rng(devices=[]):
-        network = Network(settings, manifest.spec)
+        acting = ActingPolicy(settings, manifest.spec)
     try:
-        network.load_state_dict(tensors)
+        acting.network.load_state_dict(tensors)
     except RuntimeError as error:
         raise RainbowxError(f"The weights in {run.path} do not fit its config.toml. {error}") from error
-    return Policy(network, settings, {"weights": weights} | {key: int(counts[key]) for key in ("env_steps", "updates")})
+    return Policy(acting, settings, {"weights": weights} | {key: int(counts[key]) for key in ("env_steps", "updates")})

@@ -5,8 +5,8 @@ import torch
 
 from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.envs.source import Source
-from rainbowx_actors.envs.vector import explore, make_vector, shift_stack
-from rainbowx_agent.network import Network
+from rainbowx_actors.envs.vector import make_vector
+from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Block, Identity, Plan, Stamp
 from rainbowx_core.role import Role
@@ -18,13 +18,12 @@ class Actor(Role):
     def __init__(self, plan: Plan, channel: Channel, identity: Identity, source: Source) -> None:
         super().__init__(plan, channel, identity)
         settings = self.settings
-        self.device = resolve_device(settings.actor.device)
-        self.network = Network(settings, self.spec).requires_grad_(False).to(self.device)
-        self.bf16 = self.network.suits_bf16(settings.actor.precision)
-        self.generator = torch.Generator(self.device).manual_seed(int(self.rng.integers(2**63)))
+        device = resolve_device(settings.actor.device)
+        self.policy = ActingPolicy(settings, self.spec, device, settings.actor.precision)
+        self.generator = torch.Generator(device).manual_seed(int(self.rng.integers(2**63)))
         self.envs = make_vector(source, settings.actor.envs, self.spec)
-        self.stacks = self.envs.reset(self.rng)[:, None].repeat(settings.env.frame_stack, 1)
-        self.builder = BlockBuilder(settings, self.spec.frame_bytes, self.network.atoms)
+        self.policy.begin(self.envs.reset(self.rng))
+        self.builder = BlockBuilder(settings, self.spec.frame_bytes, self.policy.network.head.atoms)
         self.scores = np.zeros(settings.actor.envs)  # of the episodes under way
         self.stamp: Stamp | None = None
         self.unsent: Block | None = None
@@ -37,7 +36,7 @@ class Actor(Role):
         if self.unsent is None:
             self._act()
             if self.builder.full:
-                self.unsent = self.builder.cut(self.network, self.stamp.updates)
+                self.unsent = self.builder.cut(self.policy.network, self.stamp.updates)
             return True
         if not self.channel.send(self.unsent, timeout, self.settings.actor.count):
             return False
@@ -51,41 +50,30 @@ class Actor(Role):
         self.envs.close()
 
     def _act(self) -> None:
+        policy = self.policy
         if self.steps_on_draw % self.settings.actor.noise_every_steps == 0:
-            self.layers = self.network.draw(self.generator, self.bf16)
+            policy.draw_noise(self.generator)
         self.steps_on_draw += 1
-        frames = self.stacks[:, -1]
-        outputs, greedy, best = self._evaluate(self.stacks)
-        actions = explore(greedy, self.epsilon, self.spec, frames, self.rng)
-        step = self.envs.step(actions)
-        final_best = None
-        if step.truncated.any():  # no one acts on an episode's last observation, but it is bootstrapped from
-            final_best = self._evaluate(shift_stack(self.stacks[step.truncated], step.final_frames[step.truncated]))[2]
-        self.builder.add(frames, actions, step, outputs[np.arange(len(actions)), actions], best, final_best)
+        choice = policy.act(self.epsilon, self.rng)
+        step = self.envs.step(choice.actions)
+        # No one acts on an episode's last observation, but it is bootstrapped from.
+        final_best = policy.best_outputs_after(step.final_frames, step.truncated) if step.truncated.any() else None
+        self.builder.add(policy.frames, choice, step, final_best)
 
-        self.counters["steps"] += len(actions)
+        self.counters["steps"] += len(choice.actions)
         ended = step.ended
-        self.stacks = shift_stack(self.stacks, step.frames, ended)
+        policy.observe(step.frames, ended)
         self.scores += step.rewards
         self.returns += self.scores[ended].tolist()
         self.scores[ended] = 0
-
-    @torch.inference_mode()
-    def _evaluate(self, stacks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All outputs, the greedy actions, and the outputs for those."""
-        tensor = torch.from_numpy(stacks).to(self.device)
-        outputs = self.network.from_frames(tensor, self.layers, self.bf16)
-        greedy = self.network.greedy(outputs, self.spec.legal(tensor[:, -1])).cpu().numpy()
-        on_host = outputs.cpu().numpy()
-        return on_host, greedy, on_host[np.arange(len(greedy)), greedy]
 
     def _pull(self, pause: float = 0) -> None:
         weights = self.channel.pull_weights(lambda stamp: stamp != self.stamp, pause)
         if weights is None:
             return
-        self.network.unpack(weights.tensors)
+        self.policy.load(weights.tensors)
         self.stamp = weights.stamp
-        self.steps_on_draw = 0  # the materialised layers hold the old weights
+        self.steps_on_draw = 0
         self.epsilon = self._epsilon(weights.stamp)
         self.gauges["weights_updates"] = weights.stamp.updates
 

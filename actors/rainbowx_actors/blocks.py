@@ -8,6 +8,7 @@ import zstandard
 from msgspec.structs import replace
 
 from rainbowx_actors.envs.vector import Step
+from rainbowx_agent.acting import Choice
 from rainbowx_agent.network import Network
 from rainbowx_core.messages import TRANSITION, Block
 from rainbowx_core.settings import Settings
@@ -49,20 +50,13 @@ class BlockBuilder:
     def full(self) -> bool:
         return self.length == self.steps + self.n_step
 
-    def add(
-        self,
-        frames: np.ndarray,
-        actions: np.ndarray,
-        step: Step,
-        taken: np.ndarray,
-        best: np.ndarray,
-        final_best: np.ndarray | None,
-    ) -> None:
-        """Record that `actions`, chosen on `frames`, led to `step`. `final_best` has a row for each truncation."""
+    def add(self, frames: np.ndarray, choice: Choice, step: Step, final_best: np.ndarray | None) -> None:
+        """Record that `choice`, made on `frames`, led to `step`. `final_best` has a row for each truncation."""
         env = self.settings.env
         self.frames[:, self.lead + self.length] = frames
         now = self.columns[:, self.length]
-        now["action"], now["history"], now["taken"], now["best"] = actions, self._history, taken, best
+        now["action"], now["history"] = choice.actions, self._history
+        now["taken"], now["best"] = choice.outputs_for(choice.actions), choice.outputs_for(choice.greedy)
         now["reward"] = step.rewards.clip(-1, 1) if env.clip_rewards else step.rewards
         now["terminal"] = step.terminated | step.life_lost if env.terminal_on_life_loss else step.terminated
         now["truncated"] = step.truncated
@@ -79,8 +73,8 @@ class BlockBuilder:
         taken = self.columns["taken"][:, : self.steps]
         if self.settings.agent.prioritized:
             arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
-            tensors = (torch.from_numpy(array.copy()).flatten(0, 1).to(network.support.device) for array in arrays)
-            priorities = network.loss_and_priority(*tensors)[1].cpu().numpy()
+            tensors = (torch.from_numpy(array.copy()).flatten(0, 1).to(network.device) for array in arrays)
+            priorities = network.head.loss_and_priority(*tensors)[1].cpu().numpy()
         else:
             priorities = np.ones(transitions.size, np.float32)
 

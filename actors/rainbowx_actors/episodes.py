@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
-from rainbowx_actors.envs.vector import Vector, explore, shift_stack
-from rainbowx_agent.network import Network
+from rainbowx_actors.envs.vector import Vector
+from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.settings import Settings
 
 MAX_ENVS = 16  # that play side by side
@@ -26,28 +25,24 @@ class Episodes:
 
 
 def play(
-    network: Network, envs: Vector, settings: Settings, count: int, rng: np.random.Generator, episodes: Episodes
+    policy: ActingPolicy, envs: Vector, settings: Settings, count: int, rng: np.random.Generator, episodes: Episodes
 ) -> Iterator[np.ndarray]:
     """Fills `episodes`. Yields each step's actions before it takes them, so that the caller can pause or watch.
 
     In each round every environment plays one episode to its end. Taking the first episodes to finish
     would favour short ones.
     """
-    spec = network.spec
     while (wanted := min(envs.count, count - len(episodes.returns))) > 0:
-        stacks = envs.reset(rng)[:, None].repeat(settings.env.frame_stack, 1)
+        policy.begin(envs.reset(rng))
         playing = np.arange(wanted)
         actions, lengths, scores = np.zeros(envs.count, np.int64), np.zeros(wanted, np.int64), np.zeros(wanted)
         for _ in range(settings.eval.max_episode_steps):
-            live = torch.from_numpy(stacks[playing]).to(network.support.device)
-            with torch.inference_mode():
-                greedy = network.greedy(network.from_frames(live), spec.legal(live[:, -1])).cpu().numpy()
-            actions[playing] = explore(greedy, settings.eval.epsilon, spec, stacks[playing, -1], rng)
+            actions[playing] = policy.act(settings.eval.epsilon, rng, playing).actions
             yield actions
             step = envs.step(actions, playing.tolist())
             scores[playing] += step.rewards[playing]
             lengths[playing] += 1
-            stacks = shift_stack(stacks, step.frames)
+            policy.observe(step.frames, step.ended)
             playing = playing[~step.ended[playing]]
             if not len(playing):
                 break

@@ -8,7 +8,7 @@ from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
 from rainbowx_actors.film import Film, record_clip
-from rainbowx_agent.network import Network
+from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
 from rainbowx_core.machine import resolve_device
@@ -30,8 +30,7 @@ class Evaluator(Role):
         self.filmed_at = time.monotonic()
         self.film_seconds = 0.6  # what the last clip took; a guess at first
         self.watcher: Watcher | None = None
-        device = resolve_device(self.settings.actor.device)
-        self.network = Network(self.settings, self.spec).requires_grad_(False).to(device)
+        self.policy = ActingPolicy(self.settings, self.spec, resolve_device(self.settings.actor.device))
         self.envs = make_vector(source, min(self.settings.eval.episodes, MAX_ENVS), self.spec)
         self.episodes = self.settings.eval.episodes
         self.evaluated_at = self.plan.env_steps
@@ -57,7 +56,7 @@ class Evaluator(Role):
         )
 
     def _evaluate(self, weights: Weights) -> Iterator[object]:
-        self.network.unpack(weights.tensors)
+        self.policy.load(weights.tensors)
         self.evaluated_at = weights.stamp.env_steps
         goal, confirmed = self.settings.run.until_return, False
         episodes = yield from self._play(self.episodes)
@@ -76,7 +75,7 @@ class Evaluator(Role):
 
     def _play(self, count: int) -> Generator[object, None, Episodes]:
         episodes = Episodes()
-        yield from play(self.network, self.envs, self.settings, count, self.rng, episodes)
+        yield from play(self.policy, self.envs, self.settings, count, self.rng, episodes)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.
         filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))
         self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))
@@ -91,7 +90,7 @@ class Evaluator(Role):
     def _film(self, stamp: Stamp, steps: float) -> Iterator[object]:
         start = time.monotonic()
         try:
-            gif, score = yield from record_clip(Film(self.source, self.network, self.settings), stamp.updates, steps)
+            gif, score = yield from record_clip(Film(self.source, self.policy, self.settings), stamp.updates, steps)
             self.channel.send(Clip(gif, stamp.env_steps, score))
         except RainbowxError as error:
             self.can_film = False

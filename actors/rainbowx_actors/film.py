@@ -9,7 +9,7 @@ import numpy as np
 from rainbowx_actors.envs.source import AtariGame, Source
 from rainbowx_actors.envs.vector import AtariVector, GymVector
 from rainbowx_actors.episodes import Episodes, play
-from rainbowx_agent.network import Network
+from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.settings import Settings
 
@@ -21,8 +21,8 @@ CLIP_SIDE = 320
 class Film:
     """One environment, and a way to see it."""
 
-    def __init__(self, source: Source, network: Network, settings: Settings) -> None:
-        self.network = network
+    def __init__(self, source: Source, policy: ActingPolicy, settings: Settings) -> None:
+        self.policy = policy
         self.settings = settings
         self.played = Episodes()
         self.envs: AtariVector | GymVector
@@ -33,13 +33,13 @@ class Film:
             self.twin = AtariVector(source, 1, grayscale=False, img_height=210, img_width=160)
             self.fps = 15.0
         else:
-            self.envs = GymVector(source, 1, network.spec, **source.rendering_arguments())
+            self.envs = GymVector(source, 1, policy.spec, **source.rendering_arguments())
             self.fps = float(self.envs.envs[0].metadata.get("render_fps") or 15)
 
     def play(self, seed: int) -> Iterator[Picture]:
         """Yields before each step. The score is then in `played`."""
         screen = self.twin.reset(np.random.default_rng(seed)) if self.twin else None
-        for actions in play(self.network, self.envs, self.settings, 1, np.random.default_rng(seed), self.played):
+        for actions in play(self.policy, self.envs, self.settings, 1, np.random.default_rng(seed), self.played):
             if self.twin:
                 yield lambda screen=screen: screen.reshape(210, 160, 3)  # type: ignore[misc]
                 screen = self.twin.step(actions).frames

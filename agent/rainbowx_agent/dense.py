@@ -1,4 +1,4 @@
-"""The dense layer of the head, with factorised Gaussian noise (Fortunato et al. 2018) or without."""
+"""A dense layer, with factorised Gaussian noise (Fortunato et al. 2018) or without."""
 
 import math
 from collections.abc import Callable

@@ -88,10 +88,3 @@ def munchausen(
     policy = (next_q_values / temperature).softmax(1)
     entropy = torch.special.entr(policy).sum(1)
     return BONUS * torch.maximum(temperature * log_policy, -unit) + discount * temperature * entropy, policy
-
-
-def mix(outputs: Tensor, policy: Tensor, logits: bool) -> Tensor:
-    """[batch, actions, atoms] averaged under a [batch, actions] policy, to [batch, atoms]."""
-    if logits:
-        return (outputs.log_softmax(2) + policy.log()[..., None]).logsumexp(1)
-    return (outputs * policy[..., None]).sum(1)

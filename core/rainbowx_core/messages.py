@@ -8,7 +8,7 @@ import numpy as np
 
 from rainbowx_core.spec import Spec
 
-PROTOCOL = 1
+PROTOCOL = 2
 
 TRANSITION = np.dtype(
     [

@@ -16,7 +16,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
-FORMAT = 1
+FORMAT = 2
 LABELS = "labels.json"  # beside a study's run folders
 
 

@@ -2,7 +2,18 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    model_validator,
+)
+
+from rainbowx_core.heads import HEADS
 
 
 def _as_count(value: Any) -> Any:
@@ -10,6 +21,13 @@ def _as_count(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
     return float(value) if isinstance(value, str) and "e" in value.lower() and value[0].isdigit() else value
+
+
+def _known_distribution(name: str) -> str:
+    known = [head for head in HEADS if head != "scalar"]
+    if name not in known:
+        raise ValueError(f"it must be one of {', '.join(known)}")
+    return name
 
 
 Count = Annotated[int, BeforeValidator(_as_count), Field(ge=1)]
@@ -59,11 +77,11 @@ class AgentSettings(Section):
     dueling: bool = setting(True, "Separate value and advantage streams.")
     n_step: Count = setting(3, "Steps of reward summed before bootstrapping.", le=100)
     distributional: bool = setting(True, "Learn the distribution of returns instead of their mean.")
-    distribution: Literal["categorical", "quantile", "implicit"] = setting(
+    distribution: Annotated[str, AfterValidator(_known_distribution)] = setting(
         "categorical", "Its form: `categorical` (C51), `quantile` (QR-DQN) or `implicit` (IQN)."
     )
     munchausen: bool = setting(False, "Soft targets, with the log-policy added to the reward.")
-    noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers of the head.")
+    noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers after the torso.")
     linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
@@ -187,10 +205,10 @@ class Settings(Section):
         agent, impala = self.agent, "agent.impala_width agent.impala_norm"
         torso = f"agent.convolutions {impala}"
         head = f"agent.distribution is '{agent.head}'" if agent.distributional else "agent.distributional is false"
+        of_any_head = {key for entry in HEADS.values() for key in entry.keys.split()}
         rules = [
             (not agent.distributional, head, "agent.distribution"),
-            (agent.head != "categorical", head, "agent.atoms agent.support"),
-            (agent.head in ("scalar", "categorical"), head, "agent.quantiles agent.unbiased_mean"),
+            (True, head, " ".join(sorted(of_any_head - set(HEADS[agent.head].keys.split())))),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
             (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),

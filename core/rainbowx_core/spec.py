@@ -77,6 +77,12 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
         """[..., actions] booleans from [..., frame_bytes] frames (NumPy or torch), or None without masks."""
         return frames[..., self.offsets[-1] : self.offsets[-1] + self.actions] != 0 if self.masked else None
 
+    def random_actions(self, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Uniform over each frame's legal actions."""
+        if not self.masked:
+            return rng.integers(self.actions, size=len(frames))
+        return np.where(self.legal(frames), rng.random((len(frames), self.actions)), -1).argmax(1)
+
     def read_mask(self, mask: Any) -> np.ndarray:
         legal = np.asarray(mask) != 0
         if legal.shape != (self.actions,):

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-import safetensors.torch
 import torch
 
-from rainbowx_agent.network import require_finite
+from rainbowx_agent import weights
 from rainbowx_core.errors import RainbowxError
 from rainbowx_learner.update import Update
 
@@ -20,17 +19,12 @@ class CheckpointStore(Protocol):
 
 
 def dump(update: Update, updates: int, env_steps: int) -> bytes:
-    tensors = {
-        name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, tensor in update.state().items()
-    }
-    require_finite(tensors)
-    return safetensors.torch.save(tensors | {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)})
+    return weights.encode(update.state() | {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)})
 
 
 def restore(update: Update, data: bytes) -> tuple[int, int]:
     """Onto whichever device `update` is on. Returns the updates and the environment steps."""
-    tensors = safetensors.torch.load(data)
+    tensors = weights.decode(data, update.settings.agent)
     for name, tensor in update.state().items():
         if name not in tensors or tensors[name].shape != tensor.shape:
             raise RainbowxError(f"The checkpoint does not fit the network that the settings describe: see {name}.")

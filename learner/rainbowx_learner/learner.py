@@ -46,7 +46,7 @@ class Learner(Role):
         self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe, self.warn)
         if saved := checkpoints.read_checkpoint(self.warn):
             self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
-        self.value_scale = ValueScale(self.settings, self.update.online, self.update.target)
+        self.value_scale = ValueScale(self.update.online, self.update.target)
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._saved_at = time.monotonic()
         self._publish()
@@ -132,7 +132,7 @@ class Learner(Role):
         if not update.loss.isfinite():
             raise RainbowxError("Training diverged: the loss is not finite. Try a lower learner.learning_rate.")
         gauges["loss"], gauges["priority_mean"] = update.loss.item(), update.priorities.mean().item()
-        gauges["q_mean"] = update.online.q_values(update.taken).mean().item()
+        gauges["q_mean"] = update.online.head.q_values(update.taken).mean().item()
         if self.settings.agent.noisy:
             gauges["noise_scale"] = update.online.output_layers[0].weight_sigma.abs().mean().item()
         if self.device.type == "cuda":  # reading the loss has waited for every span

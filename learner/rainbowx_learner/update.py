@@ -1,15 +1,13 @@
 """One gradient step. The same function runs eagerly on a CPU and as a captured graph on a GPU."""
 
 import copy
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from rainbowx_agent.dense import LayerFunction
-from rainbowx_agent.losses import mix, munchausen, select
-from rainbowx_agent.network import Network
+from rainbowx_agent.losses import munchausen, select
+from rainbowx_agent.network import Draw, Network
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec
@@ -41,7 +39,7 @@ class Update:
         self.columns = torch.zeros(4, size, device=device)  # action, reward, discount, importance weight
         self.priorities = torch.zeros(size, device=device)
         self.loss = torch.zeros((), device=device)
-        self.taken = torch.zeros(size, self.online.atoms, device=device)  # the outputs for the actions taken
+        self.taken = torch.zeros(size, self.online.head.atoms, device=device)  # the outputs for the actions taken
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
@@ -54,9 +52,9 @@ class Update:
         online, (action, _, discount, weight) = self.online, self.columns
         noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
         reward, bootstrap = self._bootstrap(noisy)
-        levels = online.draw_levels(len(action))
+        levels = online.head.draw_levels(len(action))
         taken = select(online.from_frames(self.stacks[0], noisy, self.bf16, levels), action.long())
-        losses, priorities = online.loss_and_priority(taken, bootstrap, reward, discount, levels)
+        losses, priorities = online.head.loss_and_priority(taken, bootstrap, reward, discount, levels)
         loss = (losses * weight).mean()
         loss.backward()
         with torch.no_grad():
@@ -85,18 +83,19 @@ class Update:
             tensor.copy_(state[name])
 
     @torch.no_grad()
-    def _bootstrap(self, noisy: Sequence[LayerFunction]) -> tuple[Tensor, Tensor]:
+    def _bootstrap(self, noisy: Draw) -> tuple[Tensor, Tensor]:
         """The reward, and the target network's outputs under the policy at the bootstrap state."""
         agent, online, target = self.settings.agent, self.online, self.target
         (states, next_states), (action, reward, discount, _) = self.stacks, self.columns
         target_noisy, legal = target.draw(bf16=self.bf16), self.spec.legal(next_states[:, -1])
-        values = target.from_frames(next_states, target_noisy, self.bf16, target.draw_levels(len(action)))
+        values = target.from_frames(next_states, target_noisy, self.bf16, target.head.draw_levels(len(action)))
         choices = online.from_frames(next_states, noisy, self.bf16) if agent.double else values
+        next_q_values = online.q_values(choices, legal)
         if not agent.munchausen:
-            return reward, select(values, online.greedy(choices, legal))
+            return reward, select(values, next_q_values.argmax(-1))
         now = target.q_values(target.from_frames(states, target_noisy, self.bf16), self.spec.legal(states[:, -1]))
-        bonus, policy = munchausen(now, action.long(), online.q_values(choices, legal), discount, online.reward_unit)
-        return reward + bonus, mix(values, policy, online.categorical)
+        bonus, policy = munchausen(now, action.long(), next_q_values, discount, online.head.reward_unit)
+        return reward + bonus, online.head.mix(values, policy)
 
     def _descend(self) -> None:
         """Clip, and take a fused Adam step, in one pass. A gradient that is not finite skips the step.

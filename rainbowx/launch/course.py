@@ -25,7 +25,7 @@ def run_to_end(
     interrupts: Interrupts,
     upkeep: Callable[[], int],
 ) -> dict[str, Any]:
-    """`roles` are those that `team` is to run. `upkeep` does the launcher's upkeep, and says how many actors to have."""
+    """`roles` are those that `team` is to run. `upkeep` is the launcher's, and says how many actors to have."""
     errors: list[str] = []
     wait = 0 if isinstance(team, SerialTeam) else 0.05
 

@@ -34,7 +34,7 @@ def test_it_is_learnt_evaluated_and_exported(kind):
     assert [policy.act(observation) for observation in observations] == [5, 6, 6]
 
     session, wanted = exported(result), [policy.q_values(observation) for observation in observations]
-    inputs = {leaf.name: np.stack([leaf.find(each) for each in observations]) for leaf in policy.network.spec.leaves}
+    inputs = {leaf.name: np.stack([leaf.find(each) for each in observations]) for leaf in policy.acting.spec.leaves}
     assert list(inputs) == (
         ["observation.a.0", "observation.a.1", "observation.b"] if kind == "nested" else ["observation"]
     )

@@ -122,13 +122,13 @@ def naive_outputs(network, layers, frame, levels=None):
     if agent.head != "implicit":
         return head(x)
     cosines = [torch.cos(np.pi * torch.arange(64) * level) for level in levels or MIDPOINTS]
-    return torch.cat([head(x * network.embedding(row).relu()) for row in cosines], 1)
+    return torch.cat([head(x * network.head.embedding(row).relu()) for row in cosines], 1)
 
 
 def naive_q_values(network, outputs, frame):
     """By legal action."""
     return {
-        action: float(row.softmax(0) @ network.support if network.agent.head == "categorical" else row.mean())
+        action: float(row.softmax(0) @ network.head.support if network.agent.head == "categorical" else row.mean())
         for action, row in enumerate(outputs.detach())
         if frame[0, 8 + action]
     }
@@ -142,7 +142,7 @@ def naive_log_policy(q_values):
 def naive_loss(network, taken, values, policy, reward, discount, levels):
     """`policy` holds the probability of each bootstrap action."""
     if network.agent.head == "categorical":
-        support, wanted = network.support.tolist(), 0
+        support, wanted = network.head.support.tolist(), 0
         for action, chance in policy.items():
             moved = [reward + discount * z for z in support]
             wanted += chance * torch.tensor(naive_projection(moved, values[action].softmax(0).tolist(), support))
@@ -231,18 +231,22 @@ def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(head):
     categorical = head == "categorical"
     roles = Roles(toys.Masked, HEADS[head] | ({"agent.atoms": 51} if categorical else {}))
     update, rng = Update(roles.settings, roles.spec, CPU), np.random.default_rng(0)
-    network, scale = update.online, ValueScale(roles.settings, update.online, update.target)
+    network, scale = update.online, ValueScale(update.online, update.target)
+
+    def scale_of(network):
+        return network.head.support if categorical else network.head.atom_weights
+
     for size in (0, 1e-3, 1e-3, 2e-3, 5, 4000):
         transitions = np.zeros(200, TRANSITION)
         transitions["reward"], transitions["discount"] = size * rng.normal(size=200), rng.choice([0, 0.9, 0.99], 200)
-        fitted, span = bool(network.fitted.any()), float(network.support.abs().max())
+        fitted, span = bool(network.head.fitted.any()), float(scale_of(network).abs().max())
         before = network.q_values(network.from_frames(update.stacks[0]))
         scale.widen(transitions)
         if categorical:
-            targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.support.numpy()
-            assert network.support[0] <= targets.min() and targets.max() <= network.support[-1]
+            targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.head.support.numpy()
+            assert network.head.support[0] <= targets.min() and targets.max() <= network.head.support[-1]
         if (fitted and size < 1) or (fitted and not categorical):
             torch.testing.assert_close(
                 network.q_values(network.from_frames(update.stacks[0])), before, atol=0.05 * span, rtol=0
             )
-        assert (network.support == update.target.support).all()
+        assert (scale_of(network) == scale_of(update.target)).all()

@@ -19,7 +19,8 @@ def test_each_agent_learns_the_true_q_values(agent):
     policy = quick_train(toys.Chain, "run", 3000, SETTLING | faster, agent=agent).policy()
     q_values = np.array([policy.q_values(0), policy.q_values(1)])
     # Munchausen keeps the best action's value, and takes up to 0.9 of a typical reward off the others'.
-    lowered = 0.9 * float(policy.network.reward_unit) * policy.settings.agent.munchausen
+    # Under random play 35% of the rewards are 0.2 and the others 1, which makes 0.72, times 1 - gamma.
+    lowered = 0.9 * 0.072 if policy.settings.agent.munchausen else 0
     np.testing.assert_allclose(q_values, [[0.2 - lowered, 0.9], [1, 1]], atol=0.08)
 
 

@@ -133,7 +133,7 @@ def test_resume_restores_the_learner_exactly(tmp_path):
     saved = safetensors.numpy.load_file("run/checkpoint.safetensors")
     learner = Roles(toys.Chain, SMALL, result.path).make("learner")
     assert learner.updates == result.updates > 0
-    assert saved["adam.step.head.0.weight"] == result.updates
+    assert saved["adam.step.dense.0.weight"] == result.updates
     for name, tensor in learner.update.state().items():
         np.testing.assert_array_equal(tensor, saved[name])
 

@@ -8,7 +8,7 @@ import numpy as np
 import zstandard
 
 from rainbowx_actors.envs.source import Source
-from rainbowx_actors.envs.vector import AtariVector, make_vector, random_actions
+from rainbowx_actors.envs.vector import AtariVector, make_vector
 from rainbowx_core.spec import Spec
 
 
@@ -30,7 +30,7 @@ def probe(source: Source) -> Probe:
         frames = [envs.reset(rng).copy()]
         start, computed = time.perf_counter(), time.process_time()
         while len(frames) <= 64 and time.perf_counter() - start < 0.5:
-            frames.append(envs.step(random_actions(envs.spec, frames[-1], rng)).frames.copy())
+            frames.append(envs.step(envs.spec.random_actions(frames[-1], rng)).frames.copy())
         step_seconds = (time.perf_counter() - start) / max(1, len(frames) - 1)
         waits = step_seconds > 0.005 and time.process_time() - computed < 0.1 * (time.perf_counter() - start)
         compressed = len(zstandard.compress(np.concatenate(frames).data, 1)) / len(frames)

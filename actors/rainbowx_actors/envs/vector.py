@@ -148,27 +148,3 @@ Vector = GymVector | AtariVector
 
 def make_vector(source: Source, count: int, spec: Spec | None = None) -> Vector:
     return AtariVector(source, count) if isinstance(source, AtariGame) else GymVector(source, count, spec)
-
-
-def shift_stack(stacks: np.ndarray, frames: np.ndarray, restarted: np.ndarray | None = None) -> np.ndarray:
-    """New [envs, stack, frame_bytes] stacks that end in `frames`. A restarted episode's first frame fills its stack."""
-    stacks = np.concatenate([stacks[:, 1:], frames[:, None]], 1)
-    if restarted is not None and stacks.shape[1] > 1:
-        stacks[restarted] = frames[restarted, None]
-    return stacks
-
-
-def random_actions(spec: Spec, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Uniform over the legal actions."""
-    if not spec.masked:
-        return rng.integers(spec.actions, size=len(frames))
-    return np.where(spec.legal(frames), rng.random((len(frames), spec.actions)), -1).argmax(1)
-
-
-def explore(
-    actions: np.ndarray, epsilon: float | np.ndarray, spec: Spec, frames: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Replace each action by a random legal one with probability `epsilon`."""
-    if not np.any(epsilon):
-        return actions
-    return np.where(rng.random(len(actions)) < epsilon, random_actions(spec, frames, rng), actions)

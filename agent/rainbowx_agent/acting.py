@@ -1,0 +1,96 @@
+"""From observations to actions. The actors, the evaluator, a loaded policy and the ONNX export all act through this."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbowx_agent.inputs import split_leaves
+from rainbowx_agent.network import Draw, Network
+from rainbowx_core.settings import Precision, Settings
+from rainbowx_core.spec import Spec
+
+Rows = np.ndarray | slice  # some of the environments
+
+
+class Choice(NamedTuple):
+    """For some environments. The outputs that chose the actions also give a transition's first priority."""
+
+    actions: np.ndarray  # counted from 0
+    greedy: np.ndarray
+    outputs: np.ndarray  # [envs, actions, atoms]
+
+    def outputs_for(self, actions: np.ndarray) -> np.ndarray:
+        return self.outputs[np.arange(len(actions)), actions]
+
+
+class ActingPolicy:
+    """Acts for a batch of environments, and holds what each carries through an episode: its stack of frames.
+
+    Call `begin`, and then `act` and `observe` in turn. The noise is off until it is drawn.
+    """
+
+    stacks: np.ndarray  # [envs, stack, frame_bytes]
+
+    def __init__(self, settings: Settings, spec: Spec, device: str = "cpu", precision: Precision = "float32") -> None:
+        self.spec = spec
+        self.device = device
+        self.frame_stack = settings.env.frame_stack
+        self.network = Network(settings, spec).requires_grad_(False).to(device)
+        self.bf16 = self.network.suits_bf16(precision)
+        self._noisy: Draw | None = None
+
+    @property
+    def frames(self) -> np.ndarray:
+        """Each environment's newest."""
+        return self.stacks[:, -1]
+
+    def load(self, weights: bytes) -> None:
+        self.network.unpack(weights)
+        self._noisy = None  # it holds the old weights
+
+    def draw_noise(self, generator: torch.Generator) -> None:
+        self._noisy = self.network.draw(generator, self.bf16)
+
+    def begin(self, frames: np.ndarray) -> None:
+        """Every environment starts an episode, whose first frame fills its stack."""
+        self.stacks = frames[:, None].repeat(self.frame_stack, 1)
+
+    def observe(self, frames: np.ndarray, ended: np.ndarray) -> None:
+        """Where an episode has `ended`, the frame is the first of the next."""
+        self.stacks = shift_stack(self.stacks, frames)
+        if self.frame_stack > 1:
+            self.stacks[ended] = frames[ended, None]
+
+    def act(self, epsilon: float | np.ndarray, rng: np.random.Generator, rows: Rows = slice(None)) -> Choice:
+        """The best legal actions, each replaced by a random legal one with probability `epsilon`."""
+        stacks = self.stacks[rows]
+        choice = self._choose(stacks)
+        if not np.any(epsilon):
+            return choice
+        explores = rng.random(len(stacks)) < epsilon
+        return choice._replace(actions=np.where(explores, self.spec.random_actions(stacks[:, -1], rng), choice.greedy))
+
+    def best_outputs_after(self, frames: np.ndarray, rows: Rows) -> np.ndarray:
+        """For the greedy action, if those episodes went on to `frames`. Nothing is remembered of them."""
+        choice = self._choose(shift_stack(self.stacks[rows], frames[rows]))
+        return choice.outputs_for(choice.greedy)
+
+    def evaluate(self, leaves: Sequence[Tensor], legal: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The outputs and the Q-values of [batch, stack, *shape] observations. It has no effects, so it exports."""
+        outputs = self.network(leaves, self._noisy, self.bf16)
+        return outputs, self.network.q_values(outputs, legal)
+
+    @torch.inference_mode()
+    def _choose(self, stacks: np.ndarray) -> Choice:
+        tensor = torch.from_numpy(stacks).to(self.device)
+        outputs, q_values = self.evaluate(split_leaves(self.spec, tensor), self.spec.legal(tensor[:, -1]))
+        greedy = q_values.argmax(-1).cpu().numpy()
+        return Choice(greedy, greedy, outputs.cpu().numpy())
+
+
+def shift_stack(stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """New stacks, without their oldest frames and ending in `frames`."""
+    return np.concatenate([stacks[:, 1:], frames[:, None]], 1)

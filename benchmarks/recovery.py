@@ -10,6 +10,8 @@ import time
 from harness import Redis, scratch_folder, training
 
 from rainbowx.bench.rig import Rig
+from rainbowx.prepare.asked import Asked
+from rainbowx.prepare.hardware import survey
 from rainbowx.prepare.run import new_run
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.messages import Identity
@@ -22,7 +24,7 @@ SIZE = {"replay.capacity": int(float(sys.argv[2]))} if len(sys.argv) > 2 else {}
 
 def fill(folder):
     """A run folder whose snapshot holds a full replay: recorded blocks, repeated."""
-    run = new_run({}, {"env.id": ENV, "run.steps": 10**9} | SIZE, None, time.monotonic(), serial=False, local=True)
+    run = new_run(Asked({"env.id": ENV, "run.steps": 10**9} | SIZE), survey)
     run.create_folder("run")
     run.lock.release()
     rig, replay = Rig(run, folder, None), run.settings.replay

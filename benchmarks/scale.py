@@ -22,6 +22,8 @@ from msgspec.structs import replace
 
 from rainbowx.bench.parts import service_alone
 from rainbowx.bench.rig import Rig
+from rainbowx.prepare.asked import Asked
+from rainbowx.prepare.hardware import survey
 from rainbowx.prepare.run import new_run
 from rainbowx.transports import redis as redis_transport
 from rainbowx.transports.redis import RedisTransport, connect
@@ -163,7 +165,7 @@ if "unpaced" in sys.argv:
     redis_transport.DOWNLOAD_BYTES_PER_SECOND = 10**15
 keep_freed_memory()
 with scratch_folder() as folder:
-    rig = Rig(new_run({}, SETTINGS, None, 0, serial=True, local=False), folder, None)
+    rig = Rig(new_run(Asked(SETTINGS), lambda settings: survey(settings, "serial")), folder, None)
     if "sizes" not in sys.argv:
         print("| Actors | Steps/s offered | Taken | Samples/s | Age of weights, s | Out of Redis, MB/s ", end="")
         print("| Its peak, MB | Its core | The service's | The simulation's |")

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from rainbowx_core.errors import RainbowxError
 
 if TYPE_CHECKING:
-    from rainbowx.api import Result, resume, train
+    from rainbowx.api import resume, train
     from rainbowx.evaluation import evaluate
     from rainbowx.export import export_onnx
     from rainbowx.policy import Policy, load
+    from rainbowx.result import Result
 
 __all__ = ["Policy", "RainbowxError", "Result", "evaluate", "export_onnx", "load", "resume", "train"]
 
 # Imported on first use, so that what needs no torch does not wait for it.
-_HOMES = {"Result": "api", "resume": "api", "train": "api", "Policy": "policy", "load": "policy"}
+_HOMES = {"Result": "result", "resume": "api", "train": "api", "Policy": "policy", "load": "policy"}
 _HOMES |= {"evaluate": "evaluation", "export_onnx": "export"}
 
 

@@ -1,15 +1,19 @@
 """The command line. Each command imports what it needs, so that help and typing mistakes answer at once."""
 
+import inspect
 import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
 
+from rainbowx import api
+from rainbowx.options import file_settings, resume_from, train_from, typed_settings
 from rainbowx_core.errors import RainbowxError
 
 app = typer.Typer(
@@ -30,18 +34,9 @@ def _count(text: str) -> int:
 
 Env = Annotated[str | None, Argument(help="A Gymnasium id, module:Name-v0, or an Atari game such as pong.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Agent = Annotated[str | None, Option(metavar="NAME", help="rainbow (default), dqn, c51, apex and others.")]
-Preset = Annotated[str | None, Option(metavar="NAME", help="By default, the one that suits the environment.")]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A settings file.")]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="One setting. Repeatable.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")]
-Seed = Annotated[int | None, Option(metavar="N", help="Every random stream derives from this.")]
-Actors = Annotated[int | None, Option(metavar="N", help="Actor processes.")]
 Device = Annotated[str | None, Option(metavar="cpu|cuda[:N]", help="The learner's. By default, a GPU if there is one.")]
 Steps = Annotated[int | None, Option(parser=_count, metavar="N", help="End at this many agent steps in all.")]
-Minutes = Annotated[float | None, Option(metavar="M", help="End after this many minutes.")]
-UntilReturn = Annotated[float | None, Option(metavar="R", help="End when evaluation confirms this mean return.")]
-Serial = Annotated[bool, Option("--serial", help="Run every role in one process, reproducibly.")]
 Redis = Annotated[str | None, Option(metavar="URL", help="Use this Redis or Valkey server as the transport.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster; 'auto' finds a local one.")]
 Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The dashboard's. By default, from 8765 up.")]
@@ -50,6 +45,47 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 RoleRedis = Annotated[str, Option(metavar="URL", envvar="RAINBOWX_REDIS", help="The run's Redis or Valkey server.")]
 RunName = Annotated[str | None, Option("--run", metavar="NAME", help="Which run, if the server has several.")]
 
+# How the keyword parameters of `api.train` and `api.resume` are typed. One that is not here is for Python only.
+_FORMS = {
+    "agent": Annotated[str | None, Option(metavar="NAME", help="rainbow (default), dqn, c51, apex and others.")],
+    "preset": Annotated[str | None, Option(metavar="NAME", help="By default, the one that suits the environment.")],
+    "config": Annotated[Path | None, Option(metavar="FILE.toml", help="A settings file.")],
+    "settings": Assignments,
+    "out": Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")],
+    "seed": Annotated[int | None, Option(metavar="N", help="Every random stream derives from this.")],
+    "actors": Annotated[int | None, Option(metavar="N", help="Actor processes.")],
+    "device": Device,
+    "steps": Steps,
+    "minutes": Annotated[float | None, Option(metavar="M", help="End after this many minutes.")],
+    "until_return": Annotated[float | None, Option(metavar="R", help="End when evaluation confirms this mean return.")],
+    "serial": Annotated[bool, Option("--serial", help="Run every role in one process, reproducibly.")],
+    "redis": Redis,
+    "ray": Ray,
+    "port": Port,
+}
+
+
+def _options_of(function: Callable, without: tuple[str, ...] = ()) -> Callable[[Callable], Callable]:
+    """Gives a command the function's options, after its own parameters and in place of its `**options`."""
+
+    def decorate(command: Any) -> Callable:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind is not each.VAR_KEYWORD]
+        taken = [
+            each.replace(annotation=_FORMS[name])
+            for name, each in inspect.signature(function).parameters.items()
+            if name in _FORMS and name not in without
+        ]
+        command.__signature__ = inspect.Signature(own + taken)
+        return command
+
+    return decorate
+
+
+def _parsed(assignments: list[str] | None) -> dict[str, Any]:
+    from rainbowx.prepare.asked import parse_assignments
+
+    return parse_assignments(assignments or [])
+
 
 def _process_start() -> float:
     """On the monotonic clock. Until a command begins, the process has done nothing but compute."""
@@ -57,63 +93,17 @@ def _process_start() -> float:
 
 
 @app.command()
-def train(
-    env: Env = None,
-    agent: Agent = None,
-    preset: Preset = None,
-    config: Config = None,
-    assignments: Assignments = None,
-    out: Out = None,
-    seed: Seed = None,
-    actors: Actors = None,
-    device: Device = None,
-    steps: Steps = None,
-    minutes: Minutes = None,
-    until_return: UntilReturn = None,
-    serial: Serial = False,
-    redis: Redis = None,
-    ray: Ray = None,
-    port: Port = None,
-) -> None:
+@_options_of(api.train)
+def train(env: Env = None, **options: Any) -> None:
     """Train an agent. The first limit reached ends the run; Ctrl-C saves and exits."""
-    from rainbowx import api
-    from rainbowx.launch import execute as launch
-    from rainbowx.prepare import asked as configure
-
-    typed = configure.parse_assignments(assignments or [])
-    typed |= api.options(
-        env=env,
-        agent=agent,
-        preset=preset,
-        seed=seed,
-        actors=actors,
-        device=device,
-        steps=steps,
-        minutes=minutes,
-        until_return=until_return,
-    )
-    api.start(config, typed, out, launch.Launch(serial, redis, ray, port), _process_start())
+    train_from(options | {"env": env, "settings": _parsed(options["settings"])}, _process_start())
 
 
 @app.command()
-def resume(
-    folder: Folder,
-    actors: Actors = None,
-    device: Device = None,
-    steps: Steps = None,
-    minutes: Minutes = None,
-    until_return: UntilReturn = None,
-    serial: Serial = False,
-    redis: Redis = None,
-    ray: Ray = None,
-    port: Port = None,
-) -> None:
+@_options_of(api.resume)
+def resume(folder: Folder, **options: Any) -> None:
     """Continue a run, with its replay. Limits given here replace the earlier ones."""
-    from rainbowx import api
-    from rainbowx.launch import execute as launch
-
-    typed = api.options(actors=actors, device=device, steps=steps, minutes=minutes, until_return=until_return)
-    api.resume_run(folder, typed, launch.Launch(serial, redis, ray, port), _process_start())
+    resume_from(options | {"folder": folder}, _process_start())
 
 
 @app.command("eval")
@@ -182,9 +172,7 @@ def study(
     ray: Ray = None,
 ) -> None:
     """Train a grid of environments, agents and seeds, and report. Started again, it skips finished runs."""
-    from rainbowx import api
-    from rainbowx.prepare import asked as configure
-    from rainbowx.prepare import run
+    from rainbowx.prepare.run import lasting_path
     from rainbowx.study import grid, run_study
     from rainbowx_core.imports import search_folders
     from rainbowx_dashboard.reports.report import write_report
@@ -192,45 +180,21 @@ def study(
     search_folders(os.getcwd())
     plan = grid.read_study(name)
     plan.environments, plan.seeds, plan.serial = envs or plan.environments, seeds or plan.seeds, plan.serial and not ray
-    cells = grid.cells(plan, configure.parse_assignments(assignments or []) | api.options(steps=steps))
-    out = run.lasting_path(out or Path("runs", f"study-{Path(name).stem}"))
+    cells = grid.cells(plan, typed_settings({"settings": _parsed(assignments), "steps": steps}))
+    out = lasting_path(out or Path("runs", f"study-{Path(name).stem}"))
     if run_study(cells, out, jobs, ray):
         print(write_report([out / cell.name for cell in cells], out))
 
 
 @app.command()
-def learner(
-    redis: RoleRedis,
-    env: Env = None,
-    agent: Agent = None,
-    preset: Preset = None,
-    config: Config = None,
-    assignments: Assignments = None,
-    out: Out = None,
-    seed: Seed = None,
-    device: Device = None,
-    steps: Steps = None,
-    minutes: Minutes = None,
-    until_return: UntilReturn = None,
-) -> None:
+@_options_of(api.train, without=("actors", "serial", "redis", "ray", "port"))
+def learner(redis: RoleRedis, env: Env = None, **options: Any) -> None:
     """Run the learner, which also coordinates. It resumes --out if that holds a run."""
-    from rainbowx import api
-    from rainbowx.launch import single_role
-    from rainbowx.prepare import asked as configure
+    from rainbowx.launch.single_role import lead, settings_variable
 
-    typed = configure.parse_assignments([*single_role.settings_variable(), *(assignments or [])])
-    env = env or os.environ.get("RAINBOWX_ENV") or None
-    typed |= api.options(
-        env=env,
-        agent=agent,
-        preset=preset,
-        seed=seed,
-        device=device,
-        steps=steps,
-        minutes=minutes,
-        until_return=until_return,
-    )
-    single_role.lead(redis, config, typed, out, _process_start())
+    options["env"] = env or os.environ.get("RAINBOWX_ENV") or None
+    options["settings"] = _parsed([*settings_variable(), *(options["settings"] or [])])
+    lead(redis, file_settings(options), typed_settings(options), options["out"], _process_start())
 
 
 @app.command()
@@ -269,10 +233,9 @@ def bench(
 ) -> None:
     """Measure the throughput of one part, or of the whole."""
     from rainbowx.bench import measure
-    from rainbowx.prepare import asked as configure
 
-    typed = configure.parse_assignments(assignments or []) | {"env.id": env}
-    figures = measure(part, typed | ({"learner.device": device} if device else {}), seconds, redis)
+    typed = typed_settings({"settings": _parsed(assignments), "env": env, "device": device})
+    figures = measure(part, typed, seconds, redis)
     lines = (
         f"{name:32}{value:,.1f}" if isinstance(value, float) else f"{name:32}{value}" for name, value in figures.items()
     )

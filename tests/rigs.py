@@ -8,15 +8,18 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 import rainbowx
-from rainbowx.launch.roles import make_role
+from rainbowx.launch.roles import Surroundings, make_role
+from rainbowx.prepare.asked import Asked
+from rainbowx.prepare.hardware import survey
 from rainbowx.prepare.run import new_run
 from rainbowx.transports.memory import MemoryTransport
-from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights
+from rainbowx_core.messages import Block, Identity, Stamp, Weights
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
 
@@ -50,16 +53,18 @@ class Roles:
     def __init__(self, env, settings=None, folder=None):
         self.factory = env if callable(env) else None
         typed = {"env.id": "toy" if self.factory else env, "learner.device": "cpu"} | (settings or {})
-        run = new_run({}, typed, self.factory, 0, serial=True, local=True)
+        run = new_run(Asked(typed), partial(survey, layout="serial"), self.factory)
         self.settings, self.spec = run.settings, run.probe.spec
-        self.plan = Plan("test", run.settings.model_dump(mode="json"), self.spec)
+        self.plan = run.plan("test")
         self.transport = MemoryTransport()
         self.channel = Channel(self.transport, "run")
         self.folder = folder and RunFolder(folder)
 
     def make(self, role, index=0, restarts=0):
         identity = Identity(role, index, restarts=restarts)
-        return make_role(self.plan, Channel(self.transport, "run"), identity, self.folder, self.factory, serial=True)
+        return make_role(
+            self.plan, Channel(self.transport, "run"), identity, Surroundings(self.folder, self.factory, serial=True)
+        )
 
     def publish(self, network, updates=1, env_steps=0):
         self.channel.publish_weights(Weights(Stamp(str(time.monotonic_ns()), updates, env_steps), network.pack()))

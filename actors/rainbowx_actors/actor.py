@@ -1,5 +1,8 @@
 """The actor role: plays a vector of environments and sends blocks to the replay service."""
 
+import math
+import time
+
 import numpy as np
 import torch
 
@@ -7,27 +10,31 @@ from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_agent.acting import ActingPolicy
-from rainbowx_core.machine import resolve_device
-from rainbowx_core.messages import Block, Identity, Plan, Stamp
+from rainbowx_agent.devices import find_device
+from rainbowx_core.messages import Block, Identity, Plan, Roster, Stamp
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_core.transport import Channel
+
+ROSTER_SECONDS = 2  # between looks for actors that have joined or left
 
 
 class Actor(Role):
     def __init__(self, plan: Plan, channel: Channel, identity: Identity, source: Source) -> None:
         super().__init__(plan, channel, identity)
-        settings = self.settings
-        device = resolve_device(settings.actor.device)
-        self.policy = ActingPolicy(settings, self.spec, device, settings.actor.precision)
+        self.source = source
+        device = find_device(self.settings.actor.device).name
+        self.policy = ActingPolicy(self.settings, self.spec, device, self.settings.actor.precision)
         self.generator = torch.Generator(device).manual_seed(int(self.rng.integers(2**63)))
-        self.envs = make_vector(source, settings.actor.envs, self.spec)
-        self.policy.begin(self.envs.reset(self.rng))
-        self.builder = BlockBuilder(settings, self.spec.frame_bytes, self.policy.network.head.atoms)
-        self.scores = np.zeros(settings.actor.envs)  # of the episodes under way
         self.stamp: Stamp | None = None
         self.unsent: Block | None = None
         self.steps_on_draw = 0
+        roster = channel.latest(Roster) or Roster(self.settings.actor.count, [])
+        seat = roster.seat(identity.index)
+        # One that has just joined takes the next seat, until the roster names it.
+        self.seat, self.actors = (roster.size, roster.size + 1) if seat is None else (seat, roster.size)
+        self._roster_seen_at = time.monotonic()
+        self._open_environments()
 
     def step(self, timeout: float) -> bool:
         if self.stamp is None:
@@ -38,16 +45,41 @@ class Actor(Role):
             if self.builder.full:
                 self.unsent = self.builder.cut(self.policy.network, self.stamp.updates)
             return True
-        if not self.channel.send(self.unsent, timeout, self.settings.actor.count):
+        if not self.channel.send(self.unsent, timeout, self.actors):
             return False
         self.unsent = None
         if self.builder.blocks % self.settings.actor.pull_every_blocks == 0:
             self._pull()
         return True
 
+    def upkeep(self) -> None:
+        if time.monotonic() - self._roster_seen_at < ROSTER_SECONDS:
+            return
+        roster, self._roster_seen_at = self.channel.latest(Roster), time.monotonic()
+        if roster is None or (seat := roster.seat(self.identity.index)) is None:
+            return
+        self.seat, self.actors = seat, roster.size
+        if self._share_of_environments() != self.envs.count:
+            self.envs.close()
+            self._open_environments()
+        if self.stamp:
+            self.epsilon = self._epsilon(self.stamp)
+
     def close(self) -> None:
         self.finished = True
         self.envs.close()
+
+    def _share_of_environments(self) -> int:
+        most, shared = self.settings.actor.envs, self.plan.shared_envs
+        return min(most, math.ceil(shared / self.actors)) if shared else most
+
+    def _open_environments(self) -> None:
+        count = self._share_of_environments()
+        self.envs = make_vector(self.source, count, self.spec)
+        self.policy.begin(self.envs.reset(self.rng))
+        self.builder = BlockBuilder(self.settings, count, self.spec.frame_bytes, self.policy.network.head.atoms)
+        self.scores = np.zeros(count)  # of the episodes under way
+        self.gauges["envs"] = count
 
     def _act(self) -> None:
         policy = self.policy
@@ -78,12 +110,12 @@ class Actor(Role):
         self.gauges["weights_updates"] = weights.stamp.updates
 
     def _epsilon(self, stamp: Stamp) -> float | np.ndarray:
-        agent, actor = self.settings.agent, self.settings.actor
+        agent, envs = self.settings.agent, self.envs.count
         if stamp.updates == 0:
             return 1.0
         if agent.exploration == "decay":
             return ramp(1.0, agent.epsilon_final, stamp.env_steps, agent.epsilon_steps)
         if agent.exploration == "ladder":  # Horgan et al. 2018. Each environment is an explorer.
-            rungs = np.arange(actor.envs) * actor.count + self.identity.index % actor.count
-            return 0.4 ** (1 + 7 * rungs / max(1, actor.envs * actor.count - 1))
+            rungs = np.arange(envs) * self.actors + self.seat
+            return 0.4 ** (1 + 7 * rungs / max(1, envs * self.actors - 1))
         return 0.0

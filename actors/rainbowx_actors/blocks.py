@@ -20,11 +20,11 @@ class BlockBuilder:
     The outputs that the actor computed to act are kept, so initial priorities need no second forward pass.
     """
 
-    def __init__(self, settings: Settings, frame_bytes: int, atoms: int) -> None:
+    def __init__(self, settings: Settings, envs: int, frame_bytes: int, atoms: int) -> None:
         self.settings = settings
         self.steps, self.n_step = settings.actor.block_steps, settings.agent.n_step
         self.lead = settings.env.frame_stack - 1  # frames of history before a block's first step
-        envs, span = settings.actor.envs, self.steps + self.n_step
+        span = self.steps + self.n_step
         self.frames = np.zeros((envs, self.lead + span, frame_bytes), np.uint8)
         self.columns = np.zeros(
             (envs, span),

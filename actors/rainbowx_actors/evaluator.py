@@ -9,9 +9,9 @@ from rainbowx_actors.envs.vector import make_vector
 from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
 from rainbowx_actors.film import Film, record_clip
 from rainbowx_agent.acting import ActingPolicy
+from rainbowx_agent.devices import find_device
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
-from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Clip, Evaluation, Event, Identity, Plan, Stamp, Watcher, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.transport import Channel
@@ -30,7 +30,7 @@ class Evaluator(Role):
         self.filmed_at = time.monotonic()
         self.film_seconds = 0.6  # what the last clip took; a guess at first
         self.watcher: Watcher | None = None
-        self.policy = ActingPolicy(self.settings, self.spec, resolve_device(self.settings.actor.device))
+        self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
         self.envs = make_vector(source, min(self.settings.eval.episodes, MAX_ENVS), self.spec)
         self.episodes = self.settings.eval.episodes
         self.evaluated_at = self.plan.env_steps

@@ -1,4 +1,4 @@
-"""What this process may use: cores, memory and a GPU."""
+"""What this process may use: cores and memory."""
 
 import ctypes
 import math
@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-
-from rainbowx_core.errors import RainbowxError
 
 
 def _cgroup_numbers(*files: str) -> list[int]:
@@ -28,28 +26,6 @@ def available_memory() -> int:
     """Bytes."""
     limit = _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *limit])
-
-
-def _gpu_count() -> int:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0  # no driver, which spares the launcher a second of importing torch
-    import torch
-
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def resolve_device(name: str) -> str:
-    if name == "cpu":
-        return name
-    count = _gpu_count()
-    if name == "auto":
-        return "cuda:0" if count else "cpu"
-    index = int(name.partition(":")[2] or 0)
-    if index >= count:
-        raise RainbowxError(f"The device '{name}' is not available: torch finds {count} CUDA devices.")
-    return f"cuda:{index}"
 
 
 def keep_freed_memory() -> None:

@@ -115,7 +115,7 @@ class Checkpoint(Message, frozen=True):
 
 
 class Event(Message, frozen=True):
-    kind: Literal["info", "checkpoint", "restart", "warning", "failure"]
+    kind: Literal["info", "checkpoint", "notice", "restart", "warning", "failure"]
     text: str
     role: str = ""
 
@@ -142,6 +142,23 @@ class Report(Message, frozen=True):
     gauges: dict[str, float]
     returns: list[float]  # of the training episodes that ended since the last report
     finished: bool
+    device: str = ""  # the learner's
+
+
+class Roster(Message, frozen=True):
+    """The run's actors, who divide its environments and the ε ladder by their seats."""
+
+    started: int  # by the launcher, which numbers them from 0
+    joined: list[int]  # the indices of the others
+
+    @property
+    def size(self) -> int:
+        return self.started + len(self.joined)
+
+    def seat(self, index: int) -> int | None:
+        if index < self.started:
+            return index
+        return self.started + self.joined.index(index) if index in self.joined else None
 
 
 # While `finishing`, only the evaluator goes on, to play the final weights. A `stopped` run may be resumed.
@@ -154,6 +171,8 @@ class Plan(Message, frozen=True):
     name: str
     settings: dict[str, Any]
     spec: Spec
+    atari: bool = False
+    shared_envs: int | None = None  # the environments that the actors divide between them, if they do
     launch: int = 0
     folder: str = ""  # on the coordinator's host
     env_steps: int = 0

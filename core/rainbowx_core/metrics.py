@@ -43,6 +43,7 @@ _METRICS = [
     Metric("request_queue", "requests", "messages", "Requests that wait for the replay service."),
     Metric("reply_queue", "replies", "messages", "Replies that wait for the learner."),
     Metric("actors", "actors", "processes", "Actors with a recent heartbeat."),
+    Metric("envs", "environments", "environments", "Copies of the environment that those actors step."),
     Metric("actors_busy", "actors", "share", "Time that the actors work and do not wait, on average."),
     Metric("replay_busy", "replay", "share", "Time that the replay service works and does not wait."),
     Metric("learner_busy", "learner", "share", "Time that the learner works and does not wait."),

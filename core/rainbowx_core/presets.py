@@ -150,6 +150,10 @@ DEFAULT_STEPS = {
 }
 
 
+# A preset whose protocol fixes the number of environments gets no more actors than can share them.
+MOST_ACTORS = {"atari-100k": 2}
+
+
 def _agent(*switches: str, **values: Any) -> dict[str, Any]:
     """A multi-step agent's n and a distribution's form come from the preset, unless `values` names them."""
     names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear")

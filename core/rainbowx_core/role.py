@@ -37,6 +37,7 @@ class Role(ABC):
         self.gauges: dict[str, float] = {}
         self.returns: list[float] = []
         self.finished = False  # it has nothing more to do in this run
+        self.device_name = ""
         self._started = time.monotonic()
         self._report_at = 0.0
 
@@ -68,7 +69,8 @@ class Role(ABC):
         gauges = self.gauges | {"memory_bytes": psutil.Process().memory_info().rss}
         place = socket.gethostname(), os.getpid()
         clock = time.monotonic() - self._started
-        if self.channel.send(Report(self.identity, *place, clock, counters, gauges, self.returns, self.finished)):
+        report = Report(self.identity, *place, clock, counters, gauges, self.returns, self.finished, self.device_name)
+        if self.channel.send(report):
             self.returns = []
         self._report_at = time.monotonic() + HEARTBEAT_SECONDS
 

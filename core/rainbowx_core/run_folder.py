@@ -25,6 +25,14 @@ class Manifest(msgspec.Struct, frozen=True):
     id: str
     spec: Spec
     import_folders: list[str]  # where the user's own modules were found
+    asked: dict[str, Any]  # the settings that the user chose, by dotted key
+    fitted: dict[str, int]  # those that followed from the hardware of the last launch
+    shared_envs: int | None  # the environments that the actors divide between them, if they do
+
+
+def _from_format_1(manifest: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """It did not record what was asked. So all of its settings are kept, but for the learner's threads."""
+    return manifest | {"asked": {}, "fitted": {"learner.threads": settings.learner.threads}, "shared_envs": None}
 
 
 def write_atomically(path: Path, data: bytes, old: Path | None = None, sync: bool = True) -> None:
@@ -123,7 +131,7 @@ class RunFolder:
             if data["format"] > FORMAT:
                 raise RainbowxError(f"{self.path} has format {data['format']}, from a newer rainbowx than this one.")
             settings = Settings.model_validate(tomllib.loads(self.config.read_text("utf-8-sig")))
-            return settings, msgspec.convert(data, Manifest)
+            return settings, msgspec.convert(_from_format_1(data, settings) if data["format"] == 1 else data, Manifest)
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RainbowxError(f"{self.path} is damaged: {error}") from error
 

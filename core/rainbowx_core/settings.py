@@ -8,11 +8,11 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    JsonValue,
     ValidationInfo,
     model_validator,
 )
 
+from rainbowx_core import arguments
 from rainbowx_core.heads import HEADS
 
 
@@ -34,6 +34,7 @@ Count = Annotated[int, BeforeValidator(_as_count), Field(ge=1)]
 CountOrZero = Annotated[int, BeforeValidator(_as_count), Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
+Arguments = dict[str, Annotated[Any, AfterValidator(arguments.encode)]]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
@@ -57,12 +58,12 @@ class RunSettings(Section):
 
 class Wrapper(Section):
     id: str
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: Arguments = {}
 
 
 class EnvSettings(Section):
     id: str = setting(..., "A Gymnasium id, `module:Name-v0`, `module:function`, or an Atari game.")
-    kwargs: dict[str, JsonValue] = setting({}, "Arguments for the environment's constructor.")
+    kwargs: Arguments = setting({}, "Arguments for the environment's constructor.")
     wrappers: list[str | Wrapper] = setting([], 'Each is `"module:Class"` or `{id = "module:Class", kwargs = {...}}`.')
     frame_stack: Count = setting(1, "How many of the latest observations the network sees.", le=64)
     clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1. Scores stay raw.")

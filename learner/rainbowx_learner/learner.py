@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from rainbowx_agent.devices import find_device
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Event, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
@@ -36,7 +36,8 @@ class Learner(Role):
         """Without `timed_broadcasts` they follow the count of updates alone, so that the clock cannot affect a run."""
         super().__init__(plan, channel, identity)
         self.checkpoints = checkpoints
-        self.device = torch.device(resolve_device(self.settings.learner.device))
+        found = find_device(self.settings.learner.device)
+        self.device, self.device_name = torch.device(found.name), str(found)
         self.publish_share = PUBLISH_SHARES[self.device.type] if timed_broadcasts else 1
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)

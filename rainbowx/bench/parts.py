@@ -9,11 +9,11 @@ import torch
 from msgspec.structs import replace
 
 from rainbowx.bench.rig import Rig, per_second
-from rainbowx.launch.execute import Launch, execute
-from rainbowx.prepare import asked as configure
+from rainbowx.launch.execute import execute
+from rainbowx.launch.site import Launch, ThisMachine
+from rainbowx.prepare.asked import revise
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.machine import resolve_device
 from rainbowx_core.messages import Block, Identity, Reply, Report, Request
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.sizing import row_bytes
@@ -53,7 +53,7 @@ def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
     """Messages are encoded and decoded, but cross no socket."""
     blocks, block_size = rig.blocks(), rig.settings.actor.block_size
     channel = Channel(MemoryTransport(), rig.id)
-    settings = configure.revise(rig.settings, {"replay.capacity": capacity})
+    settings = revise(rig.settings, {"replay.capacity": capacity})
     plan = replace(rig.plan, settings=settings.model_dump(mode="json"))
     service = ReplayService(plan, channel, Identity("replay"))
 
@@ -86,7 +86,7 @@ def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
 
 def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
     settings, spec = rig.settings, rig.plan.spec
-    device = torch.device(resolve_device(settings.learner.device))
+    device = torch.device(rig.run.hardware.device.name)
     stacks = torch.empty(
         2 * settings.learner.batch_size * settings.env.frame_stack, row_bytes(spec), dtype=torch.uint8, device=device
     )
@@ -142,7 +142,7 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
         return 4 * size
 
     return {
-        "device": torch.cuda.get_device_name() if role.device.type == "cuda" else "cpu",
+        "device": rig.run.hardware.device.card or "cpu",
         "precision": "bfloat16" if role.update.bf16 else "float32",
         "batch_size": size,
         "samples_per_second": fed,
@@ -163,7 +163,7 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
             rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
-    summary = execute(run, launch, lambda: run.create_folder(rig.scratch / "run"))
+    summary = execute(run, launch, ThisMachine(launch, rig.scratch), lambda: run.create_folder(rig.scratch / "run"))
     if not rows or rows[0] == rows[-1]:
         raise RainbowxError("The run ended when training had hardly begun.")
     first, last = rows[0], rows[-1]

@@ -12,13 +12,13 @@ import torch
 from msgspec.structs import replace
 
 from rainbowx.launch.process import WorkerProcess, WorkerSpec
-from rainbowx.launch.roles import make_role
+from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.prepare.run import Run
 from rainbowx.transports.choice import open_transport
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights
+from rainbowx_core.messages import Block, Identity, Stamp, Weights
 from rainbowx_core.transport import Channel
 
 RECORDED_BLOCKS = 24  # enough that the learner's cache gains little from their being repeated
@@ -43,8 +43,8 @@ class Rig:
         self.settings = run.settings
         self.scratch = scratch
         self.redis = redis
-        self.id = uuid.uuid4().hex
-        self.plan = Plan("bench", run.settings.model_dump(mode="json"), run.probe.spec)
+        self.id = run.id
+        self.plan = run.plan("bench")
 
     @contextmanager
     def channel(self) -> Iterator[Channel]:
@@ -64,7 +64,7 @@ class Rig:
         channel = Channel(MemoryTransport(), self.id)
         recorded: list[Block] = []
         channel.publish_weights(self.weights(updates=0))
-        with closing(make_role(self.plan, channel, Identity("actor"), None, None, serial=True)) as actor:
+        with closing(make_role(self.plan, channel, Identity("actor"), Surroundings(serial=True))) as actor:
             while len(recorded) < RECORDED_BLOCKS:
                 actor.step(0)
                 if block := channel.receive([Block]):

@@ -12,10 +12,9 @@ from rainbowx.prepare.run import Run
 from rainbowx_core import messages
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Checkpoint, Clip, Evaluation, Event, Message, Phase, Plan, Report
-from rainbowx_core.run_folder import read_records, write_atomically
+from rainbowx_core.run_folder import read_records
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
-from rainbowx_dashboard.live.status import StatusLine
 from rainbowx_dashboard.live.views import History, State, read_history, read_state
 
 TRANSPORT_PATIENCE_SECONDS = 300
@@ -27,20 +26,18 @@ QUEUES: dict[str, type[Message]] = {
 
 
 class Coordinator:
-    def __init__(
-        self, run: Run, channel: Channel, status: StatusLine, *, shared: bool, keeps_checkpoints: bool
-    ) -> None:
+    def __init__(self, run: Run, channel: Channel, records: Records, *, shared: bool, keeps_checkpoints: bool) -> None:
         """With `shared`, the dashboard's data is published too, for pages that attach from elsewhere."""
         self.run = run
         self.channel = channel
-        self.status = status
+        self.records = records
         self.shared = shared
         self.keeps_checkpoints = keeps_checkpoints
         self.before = (read_records(run.folder.metrics, most=2) or [{}])[-1]
-        launch = self.before.get("launch", -1) + 1
         self.tally = Tally(run.settings, run.probe.atari, self.before)
-        self.records = Records(run.folder, run.protocol)
-        self.plan = Plan(run.name, run.settings.model_dump(mode="json"), run.probe.spec, launch, str(run.folder.path))
+        self.plan = run.plan(run.name, self.before.get("launch", -1) + 1, str(run.folder.path))
+        self.device = str(run.hardware.device)  # on a cluster, only the learner knows its card
+        self.started_actors = 0
         self.stop_reason: str | None = None
         state = read_state(run.folder)
         self.clip = state.clip if state else None
@@ -74,6 +71,14 @@ class Coordinator:
             self._check_transport()
             self._announce()
             self._write()
+            self._share_page()
+        self.records.check(self.wall_seconds)
+
+    def seat_actors(self, started: int) -> None:
+        """Call before the launcher starts its actors, and before it starts more."""
+        if started != self.started_actors:
+            self.started_actors = started
+            self._announce()
 
     def end(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
@@ -85,15 +90,12 @@ class Coordinator:
     def tell(self, event: Event) -> None:
         self.tally.values["restarts"] += event.kind == "restart"
         self.records.event(event, self.wall_seconds)
-        if event.kind in ("restart", "warning"):
-            self.status.note(event.text)
 
     def conclude(self, phase: Phase, error: str | None) -> dict[str, Any]:
         """Write the last row and the summary."""
         self.enter(phase)
         self.tell(Event("failure", error) if error else Event("info", f"The run ended: {self.stop_reason}."))
-        self._history_at = 0
-        self._write()
+        self._write(last=True)
         row = self.row
         summary = {name: row.get(name) for name in ("env_steps", "updates", "wall_seconds", "episodes", "restarts")} | {
             "env_steps_per_second": row["env_steps"] / row["wall_seconds"],
@@ -102,10 +104,14 @@ class Coordinator:
             "restored_transitions": self.tally.restored_transitions or 0,
             "dropped_messages": row["dropped_messages"],
             "best_return": self.records.best_return,
+            "device": self.device,
             "stop_reason": self.stop_reason,
             "error": error,
         }
         self.records.summary(summary)
+        self.records.close()
+        self._share_page(last=True)  # once the history on disk is whole
+        self.records.check(self.wall_seconds)
         return summary
 
     def _take(self, message: Message) -> None:
@@ -113,6 +119,9 @@ class Coordinator:
         match message:
             case Report():
                 self.tally.add(message, self.plan.launch)
+                if message.device not in ("", self.device):
+                    self.device = message.device
+                    self.tell(Event("notice", f"Device: {self.device}."))
             case Evaluation(weights=weights) if weights.stamp.version == self._last_evaluation:
                 values["dropped_messages"] += 1
             case Evaluation() if self.stop_reason == "until_return":
@@ -127,7 +136,7 @@ class Coordinator:
                 self.run.folder.write_checkpoint(message.data)
                 self.channel.publish(message)
             case Clip():
-                write_atomically(self.run.folder.clip, message.gif)
+                self.records.write(self.run.folder.clip, message.gif)
                 self.clip = {"env_steps": message.env_steps, "score": message.score}
                 if self.shared:
                     self.channel.publish(message)
@@ -160,8 +169,9 @@ class Coordinator:
     def _announce(self) -> None:
         self.plan = replace(self.plan, env_steps=int(self.tally.values["env_steps"]), beat=time.time())
         self.channel.publish(self.plan)
+        self.channel.publish(self.tally.roster(self.started_actors))
 
-    def _write(self) -> None:
+    def _write(self, last: bool = False) -> None:
         run, tally = self.run, self.tally
         row = tally.row(self.wall_seconds, run.seconds)
         row |= {name: self.channel.depth(kind) for name, kind in QUEUES.items()}
@@ -177,15 +187,17 @@ class Coordinator:
             "bottleneck": bottleneck,
             "launch": self.plan.launch,
         }
-        self.records.metrics(self.row)
-        self.status.show(self.row)
+        self.records.metrics(self.row, last)
 
         settings, events = run.settings, list(self.records.events)
         about = (run.name, settings.env.id, settings.agent.name, self.plan.phase, self.stop_reason)
-        state = State(*about, time.time(), advice, self.row, table, events, self.clip)
-        self.records.state(msgspec.json.encode(state))
-        if self.shared:
-            if time.monotonic() >= self._history_at:
-                self._history_at = time.monotonic() + min(30, 1 + self.wall_seconds / 100)
-                self.channel.publish(History(read_history(run.folder)))
-            self.channel.publish(state)
+        self._state = State(*about, time.time(), advice, self.row, table, events, self.clip, self.device)
+        self.records.write(run.folder.state, msgspec.json.encode(self._state), passing=not last)
+
+    def _share_page(self, last: bool = False) -> None:
+        if not self.shared:
+            return
+        if last or time.monotonic() >= self._history_at:
+            self._history_at = time.monotonic() + min(30, 1 + self.wall_seconds / 100)
+            self.channel.publish(History(read_history(self.run.folder)))
+        self.channel.publish(self._state)

@@ -1,38 +1,64 @@
-"""Writes what happens in a run to its folder."""
+"""Turns what happens in a run into rows and files, and hands them to its sinks."""
 
 import statistics
 import time
 from collections import deque
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import safetensors.numpy
 
+from rainbowx.control.sinks import SinkThread
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Evaluation, Event
 from rainbowx_core.run_folder import RunFolder, read_metadata, read_records, write_atomically
-from rainbowx_dashboard.live.tensorboard import EventFile
+from rainbowx_core.sink import Row, Sink
+
+
+class RunFiles(Sink):
+    name = "Writing the run folder"
+    essential = True
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+
+    def metrics(self, row: Row) -> None:
+        self.folder.append(self.folder.metrics, row)
+
+    def evaluation(self, row: Row) -> None:
+        self.folder.append(self.folder.evaluations, row)
+
+    def event(self, row: Row) -> None:
+        self.folder.append(self.folder.events, row)
 
 
 class Records:
-    def __init__(self, folder: RunFolder, protocol: dict[str, Any]) -> None:
+    """Only `close` waits for a sink. Their failures surface in `check`."""
+
+    def __init__(self, folder: RunFolder, protocol: Row, sinks: Sequence[Sink]) -> None:
+        """`sinks` are those besides the run's files."""
         self.folder = folder
         self.protocol = protocol
         self.events = deque(read_records(folder.events)[-200:], maxlen=200)
-        self.tensorboard = EventFile(folder.tensorboard)
         try:
             self.best_return: float | None = float(read_metadata(folder.best)["mean_return"])
         except RainbowxError:
             self.best_return = None
+        self._files = SinkThread(RunFiles(folder))
+        self._threads = [*map(SinkThread, sinks), self._files]
+        self._open = True
 
     def event(self, event: Event, wall_seconds: float) -> None:
-        record = {"time": time.time(), "wall_seconds": round(wall_seconds, 1), "kind": event.kind, "text": event.text}
-        self.events.append(record)
-        self.folder.append(self.folder.events, record)
+        row = {"time": time.time(), "wall_seconds": round(wall_seconds, 1), "kind": event.kind, "text": event.text}
+        self.events.append(row)
+        for thread in self._threads:
+            thread.submit(partial(thread.sink.event, row))
 
-    def metrics(self, row: dict[str, Any]) -> None:
-        self.folder.append(self.folder.metrics, row)
-        self.tensorboard.add(row)
+    def metrics(self, row: Row, last: bool = False) -> None:
+        for thread in self._threads:
+            thread.submit(partial(thread.sink.metrics, row), passing=not last)
 
     def evaluation(self, evaluation: Evaluation, wall_seconds: float) -> float:
         """Keeps the weights if they are the best so far, or the ones that confirmed the goal. Returns their score."""
@@ -41,16 +67,32 @@ class Records:
         if self.best_return is None or mean >= self.best_return or evaluation.confirmed:
             tensors = safetensors.numpy.load(evaluation.weights.tensors)
             metadata = {name: str(value) for name, value in facts.items()}
-            write_atomically(self.folder.best, safetensors.numpy.save(tensors, metadata))
+            self.write(self.folder.best, safetensors.numpy.save(tensors, metadata))
             self.best_return = mean
         more = {"wall_seconds": wall_seconds, "confirmed": evaluation.confirmed, "protocol": self.protocol}
-        self.folder.append(self.folder.evaluations, facts | more | {"returns": evaluation.returns})
+        row = facts | more | {"returns": evaluation.returns}
+        for thread in self._threads:
+            thread.submit(partial(thread.sink.evaluation, row))
         return mean
 
-    def state(self, data: bytes) -> None:
-        """Rewritten every second, so it is not worth waiting for the disk."""
-        write_atomically(self.folder.state, data, sync=False)
+    def write(self, path: Path, data: bytes, passing: bool = False) -> None:
+        """A `passing` file is rewritten every second, so it is not worth waiting for the disk."""
+        self._files.submit(partial(write_atomically, path, data, sync=not passing), passing)
 
-    def summary(self, summary: dict[str, Any]) -> None:
-        self.tensorboard.flush()
-        write_atomically(self.folder.summary, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+    def summary(self, summary: Row) -> None:
+        self.write(self.folder.summary, msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+
+    def check(self, wall_seconds: float) -> None:
+        """Raises the failure of an essential sink, and records that of any other."""
+        for thread in self._threads:
+            if error := thread.take_failure():
+                if thread.sink.essential:
+                    raise error
+                self.event(Event("warning", f"{error} The run goes on without {thread.sink.name}."), wall_seconds)
+
+    def close(self) -> None:
+        """The files come first, so that nothing else can keep them from being written."""
+        if self._open:
+            self._open = False
+            for thread in reversed(self._threads):
+                thread.finish()

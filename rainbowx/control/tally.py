@@ -5,13 +5,14 @@ import time
 from collections import deque
 from typing import Any
 
-from rainbowx_core.messages import Report
+from rainbowx_core.messages import Report, Roster
 from rainbowx_core.metrics import METRICS
 from rainbowx_core.settings import Settings
 
 WINDOW_SECONDS = 5  # that rates are measured over
 RATIO_SECONDS = 30  # longer, since blocks and requests come in lumps
 SILENT_SECONDS = 5  # without a heartbeat, before a role counts as silent
+SEAT_SECONDS = 30  # before a silent actor's environments go to the others
 FORGET_SECONDS = 600  # before a silent actor leaves the table
 CARRIED = ("env_steps", "updates", "episodes", "restarts", "dropped_messages", "eval_return", "best_return")
 
@@ -101,6 +102,15 @@ class Tally:
             member for member in self.members.values() if member.alive and role in (None, member.latest.identity.role)
         ]
 
+    def roster(self, started: int) -> Roster:
+        """An actor that has joined keeps its seat through a restart, so that the others need not move."""
+        seated = (
+            member.latest.identity
+            for member in self.members.values()
+            if not member.departed and (member.alive or member.silence < SEAT_SECONDS)
+        )
+        return Roster(started, sorted(who.index for who in seated if who.role == "actor" and who.index >= started))
+
     def row(self, wall_seconds: float, launch_seconds: float) -> dict[str, Any]:
         """Metrics without a value are left out."""
         settings, row = self.settings, dict(self.values)
@@ -131,6 +141,7 @@ class Tally:
             "broadcasts_per_second": rate("learner", "broadcasts"),
             "replay_fill": row["replay_size"] / settings.replay.capacity,
             "actors": len(by_role["actor"]),
+            "envs": int(sum(member.latest.gauges.get("envs", 0) for member in by_role["actor"])),
             "actors_busy": min(1, rate("actor", "working_seconds") / max(1, len(by_role["actor"]))),
             "replay_busy": min(1, rate("replay", "working_seconds")),
             "learner_busy": min(1, rate("learner", "working_seconds")),

@@ -7,11 +7,12 @@ from typing import Any
 
 from rainbowx.control.coordinator import Coordinator
 from rainbowx.launch.interrupts import Interrupts
+from rainbowx.launch.roles import ROLES
 from rainbowx.launch.serial import SerialTeam
 from rainbowx.launch.supervisor import Supervisor
 from rainbowx.prepare.run import LIMIT_REASONS
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Identity, Phase
+from rainbowx_core.messages import Event, Identity, Phase
 
 FINAL_EVALUATION_SECONDS = 60
 
@@ -55,6 +56,7 @@ def run_to_end(
         team.add(Identity(role, 0, number) for role in roles if role != "actor")
         while not (coordinator.stop_reason or interrupts.count):
             wanted = upkeep()
+            coordinator.seat_actors(wanted)
             team.add(Identity("actor", index, number) for index in range(actors, wanted))
             actors = max(actors, wanted)
             team.advance()
@@ -63,7 +65,7 @@ def run_to_end(
 
     coordinator.enter("finishing")
     with noting_failure():
-        team.stop(("actor", "learner", "replay"), tick)
+        team.stop([name for name, kind in ROLES.items() if not kind.outlasts_training], tick)
     with noting_failure():
         tally = coordinator.tally
         if "replay" not in roles:  # it stops by itself, and its last report has the totals
@@ -76,10 +78,11 @@ def run_to_end(
 
             wait_for(evaluated, min(3, patience), keep_alive=True)
             if patience and not evaluated():
-                coordinator.status.note(f"Saved. Playing a last evaluation for up to {patience} s; Ctrl-C skips it.")
+                text = f"Saved. Playing a last evaluation for up to {patience} s; Ctrl-C skips it."
+                coordinator.tell(Event("notice", text))
                 wait_for(evaluated, patience, keep_alive=True)
     with noting_failure():
-        team.stop(("evaluator",), tick)
+        team.stop(ROLES, tick)
     tick()
 
     phase: Phase = "failed" if errors else "finished" if coordinator.stop_reason in LIMIT_REASONS else "stopped"
@@ -87,5 +90,4 @@ def run_to_end(
         summary = coordinator.conclude(phase, errors[0] if errors else None)
     if errors:
         raise RainbowxError(errors[0])
-    coordinator.status.conclude(summary, coordinator.run.folder.path)
     return summary

@@ -1,122 +1,133 @@
-"""Sets up what a run needs around it: its transport, its dashboard, and a way to start workers."""
+"""Starts or resumes a run, and sets up what it needs around it: its transport, its sinks and its dashboard."""
 
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rainbowx.control.coordinator import Coordinator
+from rainbowx.control.records import Records
 from rainbowx.launch.course import Team, run_to_end
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.process import WorkerProcess, WorkerSpec
-from rainbowx.launch.roles import make_role
+from rainbowx.launch.process import WorkerSpec
+from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.launch.serial import SerialTeam, borrowed_process
+from rainbowx.launch.site import Launch, Site, open_site
 from rainbowx.launch.supervisor import Handle, Supervisor
-from rainbowx.prepare.run import Run
+from rainbowx.prepare.asked import Asked, Values
+from rainbowx.prepare.run import Run, finished_summary, new_run, reopen_run
+from rainbowx.result import PathLike, Result
 from rainbowx.transports.choice import open_transport
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity
+from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.server import serving
 from rainbowx_dashboard.live.status import StatusLine
+from rainbowx_dashboard.live.tensorboard import EventFile
 from rainbowx_dashboard.live.views import FolderView
 
-ROLES = ("replay", "learner", "actor", "evaluator")
+
+def start_run(
+    asked: Asked, out: PathLike | None, launch: Launch, started: float, factory: Callable | None = None
+) -> Result:
+    with open_site(launch) as site:
+        run = new_run(asked, site.survey, factory, started)
+        summary = execute(run, launch, site, lambda: run.create_folder(out))
+    return Result(run.folder.path, summary)
 
 
-@dataclass(frozen=True)
-class Launch:
-    """How to run, as opposed to what."""
+def resume_run(
+    path: PathLike, typed: Values, launch: Launch, started: float, factory: Callable | None = None
+) -> Result:
+    folder = RunFolder(Path(path).expanduser().absolute())
+    summary = finished_summary(folder, typed)
+    more_time = "run.minutes" in typed and not launch.learner_only  # a container repeats its command
+    if summary and not more_time:
+        if not launch.quiet:
+            reason = summary["stop_reason"]
+            print(f"{path} has reached its limit ({reason}). Give a new one to go on.", file=sys.stderr)
+        return Result(folder.path, summary)
 
-    serial: bool = False
-    redis: str | None = None
-    ray: str | None = None
-    port: int | None = None  # the dashboard's; None takes the first free one from the default up
-    cluster_runs: int = 1  # how many runs share the Ray cluster
-    dashboard: bool = True
-    quiet: bool = False
-    roles: tuple[str, ...] = ROLES  # those to start here; the others join through Redis
-    on_tick: Callable[[], None] = lambda: None
+    def reopen_folder() -> None:
+        if launch.redis:
+            from rainbowx.transports.discovery import refuse_second_learner
 
-    def __post_init__(self) -> None:
-        if self.serial and (self.redis or self.ray):
-            raise RainbowxError("--serial runs everything in one process, so it takes neither --redis nor --ray.")
+            refuse_second_learner(launch.redis, run.id)  # from a copy of the folder
+        run.write_start()
+        folder.summary.unlink(missing_ok=True)
+
+    with open_site(launch) as site:
+        run = reopen_run(folder, typed, site.survey, factory, started)
+        try:
+            return Result(folder.path, execute(run, launch, site, reopen_folder))
+        finally:
+            run.lock.release()
 
 
-def execute(run: Run, launch: Launch, open_folder: Callable[[], None]) -> dict[str, Any]:
+def execute(run: Run, launch: Launch, site: Site, open_folder: Callable[[], None]) -> dict[str, Any]:
     """Train until a limit or an interrupt, and return the summary. Raises on failure, after saving what it can.
 
     `open_folder` is called once all that can be refused has been checked.
     """
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True)))
         factory = _pack_factory(run.factory) if run.factory and not launch.serial else None
-        redis, cluster = launch.redis, None
-        if redis:
-            from rainbowx.transports.redis import require_reachable
-
-            require_reachable(redis)
-        if launch.ray:
-            from rainbowx.launch.ray.cluster import RayCluster
-
-            cluster = stack.enter_context(closing(RayCluster(launch.ray, run, scratch, redis, launch.cluster_runs)))
-            redis = cluster.redis
+        site.admit(run)
         views: list[FolderView] = []
         address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
 
         interrupts = stack.enter_context(Interrupts().caught())
         open_folder()
         stack.callback(run.lock.release)
-        channel = Channel(
-            stack.enter_context(open_transport(run.manifest.id, launch.serial, redis, scratch)), run.manifest.id
-        )
+        channel = Channel(stack.enter_context(open_transport(run.id, launch.serial, site.redis, site.scratch)), run.id)
         views.append(FolderView(run.folder, channel))
         status = stack.enter_context(closing(StatusLine(launch.quiet)))
-        coordinator = Coordinator(run, channel, status, shared=bool(redis), keeps_checkpoints=bool(cluster))
-        _greet(run, coordinator, address)
+        sinks = [EventFile(run.folder.tensorboard), status]
+        records = stack.enter_context(closing(Records(run.folder, run.protocol, sinks)))
+        coordinator = Coordinator(run, channel, records, shared=bool(site.redis), keeps_checkpoints=bool(launch.ray))
+        for line in _greeting(run, resumed=coordinator.plan.launch > 0):
+            coordinator.tell(Event("info", line))
+            status.note(line)
+        status.note(f"Run folder: {run.folder.path}" + (f"\nDashboard: {address}" if address else ""))
 
         def start(identity: Identity) -> Handle:
             folders = (*run.user_folders, *filter(None, sys.path))
-            worker_spec = WorkerSpec(
-                run.manifest.id, coordinator.plan, identity, redis, str(run.folder.path), folders, factory
-            )
-            if cluster:
-                return cluster.start(worker_spec)
-            return WorkerProcess(
-                worker_spec, scratch, run.folder.logs / f"{identity.name}.log" if launch.roles == ROLES else None
+            return site.start(
+                WorkerSpec(run.id, coordinator.plan, identity, site.redis, str(run.folder.path), folders, factory)
             )
 
         team: Team
         if launch.serial:
             stack.enter_context(borrowed_process(run.settings.learner.threads))
-            team = SerialTeam(lambda who: make_role(coordinator.plan, channel, who, run.folder, run.factory, True))
+            around = Surroundings(run.folder, run.factory, serial=True)
+            team = SerialTeam(lambda identity: make_role(coordinator.plan, channel, identity, around))
         else:
             team = Supervisor(start, coordinator.tell, run.settings.actor.stall_seconds)
         stack.callback(team.kill)
 
         def upkeep() -> int:
-            """Upkeep. Returns how many actors to have."""
             launch.on_tick()
-            return cluster.upkeep(coordinator.tell) if cluster else run.settings.actor.count * ("actor" in launch.roles)
+            return site.upkeep(coordinator.tell)
 
-        return run_to_end(coordinator, team, launch.roles, interrupts, upkeep)
+        summary = run_to_end(coordinator, team, launch.roles, interrupts, upkeep)
+        status.conclude(summary, run.folder.path)
+        return summary
 
 
-def _greet(run: Run, coordinator: Coordinator, address: str | None) -> None:
-    settings, limits = run.settings, run.settings.run
+def _greeting(run: Run, resumed: bool) -> list[str]:
+    settings, limits, hardware = run.settings, run.settings.run, run.hardware
     ends = [f"{limits.steps:,} steps"] if limits.steps else []
     ends += [f"{limits.minutes:g} minutes"] if limits.minutes else []
     ends += [f"a return of {limits.until_return:g}"] if limits.until_return is not None else []
-    text = (
-        f"{'Resuming' if coordinator.plan.launch else 'Training'} {settings.agent.name} on {settings.env.id} "
-        f"with the {limits.preset} preset, until {' or '.join(ends)}."
-    )
-    coordinator.tell(Event("info", text))
-    for line in (text, *run.notes, f"Run folder: {run.folder.path}", *([f"Dashboard: {address}"] if address else [])):
-        coordinator.status.note(line)
+    actors = f"{settings.actor.count:,}, with {settings.actor.count * settings.actor.envs:,} environments in all"
+    return [
+        f"{'Resuming' if resumed else 'Training'} {settings.agent.name} on {settings.env.id} "
+        f"with the {limits.preset} preset, until {' or '.join(ends)}.",
+        f"Device: {hardware.device}. Actors: {'those that join' if hardware.layout == 'joined' else actors}.",
+        *filter(None, [hardware.device.note]),
+        *run.derived.recipe.notes,
+    ]
 
 
 def _pack_factory(factory: Callable) -> bytes:

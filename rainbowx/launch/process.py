@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from rainbowx.launch.roles import ROLES
 from rainbowx_core.messages import Identity, Plan
 
 FATAL_STATUS = 3
@@ -44,7 +45,7 @@ class WorkerProcess:
         self._pulse, self._cause = (scratch / f"{identity.name}.{suffix}" for suffix in ("pulse", "cause"))
         self._pulse.unlink(missing_ok=True)
         self._cause.unlink(missing_ok=True)
-        self._stall_seconds = settings["actor"]["stall_seconds"] if identity.role in ("actor", "evaluator") else None
+        self._stall_seconds = settings["actor"]["stall_seconds"] if ROLES[identity.role].plays else None
         self._last_pulse, self._pulse_seen_at = 0, time.monotonic() + START_SECONDS
 
         threads = settings["learner"]["threads"] if identity.role == "learner" else 1

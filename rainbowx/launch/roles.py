@@ -1,8 +1,10 @@
-"""Builds a role from its name. Each imports only what it needs: the replay service, for one, no torch."""
+"""The roles, as every launcher sees them. Each imports only what it needs: the replay service, for one, no torch."""
 
 import random
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +13,18 @@ from rainbowx_core.role import Role, random_stream
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel
+
+if TYPE_CHECKING:
+    from rainbowx_actors.envs.source import Source
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a role may need besides the plan and its channel."""
+
+    folder: RunFolder | None = None  # where it can reach the run folder
+    factory: Callable | None = None  # the user's function that makes the environment
+    serial: bool = False  # the clock must not affect the run
 
 
 class CoordinatorCheckpoints:
@@ -29,28 +43,59 @@ class CoordinatorCheckpoints:
         return checkpoint.data
 
 
-def make_role(
-    plan: Plan, channel: Channel, identity: Identity, folder: RunFolder | None, factory: Callable | None, serial: bool
-) -> Role:
-    arguments = (plan, channel, identity)
-    if identity.role == "replay":
-        from rainbowx_replay.service import ReplayService
+def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    from rainbowx_replay.service import ReplayService
 
-        return ReplayService(*arguments, snapshot=folder.replay if folder else None)
-    if identity.role == "learner":
-        from rainbowx_learner.learner import Learner
+    return ReplayService(plan, channel, identity, around.folder.replay if around.folder else None)
 
-        return Learner(*arguments, checkpoints=folder or CoordinatorCheckpoints(channel), timed_broadcasts=not serial)
 
+def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    from rainbowx_learner.learner import Learner
+
+    checkpoints = around.folder or CoordinatorCheckpoints(channel)
+    return Learner(plan, channel, identity, checkpoints, timed_broadcasts=not around.serial)
+
+
+def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_actors.actor import Actor
-    from rainbowx_actors.envs.source import find_source
+
+    return Actor(plan, channel, identity, _source(plan, identity, around))
+
+
+def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_actors.evaluator import Evaluator
+
+    return Evaluator(plan, channel, identity, _source(plan, identity, around), timed_clips=not around.serial)
+
+
+def _source(plan: Plan, identity: Identity, around: Surroundings) -> "Source":
+    from rainbowx_actors.envs.source import find_source
 
     settings = Settings.model_validate(plan.settings)
     seed = int(random_stream(settings.run.seed, identity).spawn(1)[0].integers(2**32))
     random.seed(seed)  # for environments that draw from the global generators
     np.random.seed(seed)
-    source = find_source(settings.env, factory)
-    if identity.role == "actor":
-        return Actor(*arguments, source=source)
-    return Evaluator(*arguments, source=source, timed_clips=not serial)
+    return find_source(settings.env, around.factory)
+
+
+@dataclass(frozen=True)
+class RoleKind:
+    build: Callable[[Plan, Channel, Identity, Surroundings], Role]
+    # It runs the user's environment, which may hang, or do better after a restart. The others have state to save.
+    plays: bool
+    stop_seconds: float  # that it is given to exit in
+    turn_steps: int  # the most that it takes in one turn of a serial run
+    outlasts_training: bool = False  # it goes on while the run is finishing
+
+
+# In the order that they start, and take their turns in a serial run.
+ROLES = {
+    "replay": RoleKind(_replay, plays=False, stop_seconds=60, turn_steps=4),
+    "learner": RoleKind(_learner, plays=False, stop_seconds=60, turn_steps=1),
+    "actor": RoleKind(_actor, plays=True, stop_seconds=2, turn_steps=16),
+    "evaluator": RoleKind(_evaluator, plays=True, stop_seconds=2, turn_steps=256, outlasts_training=True),
+}
+
+
+def make_role(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    return ROLES[identity.role].build(plan, channel, identity, around)

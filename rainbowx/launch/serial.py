@@ -6,12 +6,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from rainbowx.launch.roles import ROLES
 from rainbowx_core.machine import keep_freed_memory
 from rainbowx_core.messages import Identity
 from rainbowx_core.role import Role
-
-# The most steps in one turn. The evaluator keeps the turn until its evaluation is over.
-_TURN_STEPS = {"replay": 4, "learner": 1, "actor": 16, "evaluator": 256}
 
 
 class SerialTeam:
@@ -25,15 +23,16 @@ class SerialTeam:
     def add(self, identities: Iterable[Identity]) -> None:
         for identity in identities:
             self.roles.append(self.make(identity))
-        self.roles.sort(key=lambda role: list(_TURN_STEPS).index(role.identity.role))
+        self.roles.sort(key=lambda role: list(ROLES).index(role.identity.role))
 
     def advance(self) -> None:
+        """The evaluator keeps the turn until its evaluation is over."""
         for role in self.roles:
             name = role.identity.role
             if name == "evaluator":
-                self._evaluating = all(role.turn(0) for _ in range(_TURN_STEPS[name]))
+                self._evaluating = all(role.turn(0) for _ in range(ROLES[name].turn_steps))
             elif not self._evaluating:
-                all(role.turn(0) for _ in range(_TURN_STEPS[name]))
+                all(role.turn(0) for _ in range(ROLES[name].turn_steps))
 
     def stop(self, roles: Iterable[str], meanwhile: Callable[[], object]) -> None:
         for role in [role for role in self.roles if role.identity.role in roles]:

@@ -10,14 +10,14 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from rainbowx import api
 from rainbowx.control.coordinator import TRANSPORT_PATIENCE_SECONDS
-from rainbowx.launch.execute import Launch
+from rainbowx.launch.execute import resume_run, start_run
 from rainbowx.launch.interrupts import Interrupts
 from rainbowx.launch.process import WorkerProcess, WorkerSpec
+from rainbowx.launch.roles import ROLES
+from rainbowx.launch.site import Launch
 from rainbowx.launch.supervisor import Supervisor
-from rainbowx.prepare import asked as configure
-from rainbowx.prepare.asked import Values
+from rainbowx.prepare.asked import LIMITS, Asked, Values
 from rainbowx.prepare.run import require_same_settings
 from rainbowx.transports import discovery
 from rainbowx.transports.redis import RedisTransport
@@ -44,21 +44,20 @@ def _mark_health() -> None:
         Path(path).touch()
 
 
-def lead(redis: str, config: Path | None, typed: Values, out: Path | None, started: float) -> None:
+def lead(redis: str, file: Values, typed: Values, out: Path | None, started: float) -> None:
     """Begin a run, or take up the one in `out`."""
     discovery.await_redis(redis, lambda: False)
-    launch = Launch(redis=redis, dashboard=False, roles=("learner",), on_tick=_mark_health)
+    launch = Launch(redis=redis, dashboard=False, learner_only=True, on_tick=_mark_health)
     if out is None or not RunFolder(out).manifest.exists():
         discovery.refuse_second_learner(redis, out.absolute().name if out else None)
-        api.start(config, typed, out, launch, started)
+        start_run(Asked(typed, file), out, launch, started)
         return
 
     folder = RunFolder(out)
     manifest = folder.read_start()[1]
-    asked = (configure.read_file(config) if config else {}) | typed
-    require_same_settings(folder, asked)
-    limits = {key: value for key, value in asked.items() if key in (*configure.LIMITS, "learner.device")}
-    api.resume_run(out, limits, launch, started)
+    require_same_settings(folder, file | typed)
+    changes = {key: value for key, value in (file | typed).items() if key in (*LIMITS, "learner.device")}
+    resume_run(out, changes, launch, started)
 
     # A run that had finished before has told this Redis nothing yet.
     state = read_state(folder)
@@ -91,7 +90,7 @@ def join(role: str, redis: str, name: str | None, count: int = 1) -> None:
             raise RainbowxError(f"The run '{plan.name}' already has its {role}.")
         print(f"Joined the run '{plan.name}' as {role}.", file=sys.stderr)
         with tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True) as scratch:
-            _Member(role, count, redis, channel, plan, Path(scratch)).serve(interrupted)
+            _Joiner(role, count, redis, channel, plan, Path(scratch)).serve(interrupted)
 
 
 def _await_run(redis: str, name: str | None, interrupted: Callable[[], bool]) -> tuple[str, Plan] | None:
@@ -114,7 +113,7 @@ def _await_run(redis: str, name: str | None, interrupted: Callable[[], bool]) ->
     return None
 
 
-class _Member:
+class _Joiner:
     """Keeps this host's workers in step with the plan."""
 
     def __init__(self, role: str, count: int, redis: str, channel: Channel, plan: Plan, scratch: Path) -> None:
@@ -138,7 +137,7 @@ class _Member:
             self.team.kill()
 
     def _follow(self, interrupted: Callable[[], bool]) -> None:
-        working_phases = ("running", "finishing") if self.role == "evaluator" else ("running",)
+        working_phases = ("running", "finishing") if ROLES[self.role].outlasts_training else ("running",)
         heard_at = time.monotonic()
         while not interrupted():
             plan = self.channel.latest(Plan) or self.plan
@@ -154,7 +153,7 @@ class _Member:
             if silence > TRANSPORT_PATIENCE_SECONDS:
                 raise RainbowxError(f"The run '{plan.name}' has been silent for {TRANSPORT_PATIENCE_SECONDS} s.")
             if plan.phase in working_phases and not self.team.workers:
-                # Replicas have no index of their own, so a random one gives each its seed.
+                # Replicas have no index of their own, so a random one gives each its seed and its name.
                 first = 10**6 + secrets.randbelow(10**9) if self.role == "actor" else 0
                 self.team.add(Identity(self.role, first + number, plan.launch) for number in range(self.count))
             self.team.advance()

@@ -8,6 +8,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from rainbowx.launch.process import Exit
+from rainbowx.launch.roles import ROLES
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity
 
@@ -16,8 +17,6 @@ HEALTHY_SECONDS = 60
 # Kills from outside are no fault of a worker's, unless they come as regularly as the kernel's for lack of memory.
 KILL_LOOP = 10
 BRIEF_SECONDS = 8
-# How long each role has to stop in. Actors and the evaluator have nothing to save.
-STOP_SECONDS = {"actor": 2, "evaluator": 2, "learner": 60, "replay": 60}
 
 
 class Handle(Protocol):
@@ -82,13 +81,13 @@ class Supervisor:
             for worker in list(waiting):
                 role = worker.identity.role
                 ended = worker.handle.poll()
-                if ended is None and time.monotonic() - since > STOP_SECONDS[role]:
-                    ended = Exit(f"It did not stop within {STOP_SECONDS[role]} s.")
+                if ended is None and time.monotonic() - since > ROLES[role].stop_seconds:
+                    ended = Exit(f"It did not stop within {ROLES[role].stop_seconds} s.")
                 if ended:
                     worker.handle.kill()
                     waiting.remove(worker)
                     self.workers.remove(worker)
-                    if not ended.clean and role in ("learner", "replay"):
+                    if not ended.clean and not ROLES[role].plays:
                         problems.append(f"{role} could not save. {ended.cause}")
             meanwhile()
             time.sleep(0.01)

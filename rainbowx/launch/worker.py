@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from rainbowx.launch.process import FATAL_STATUS, WorkerSpec
-from rainbowx.launch.roles import make_role
+from rainbowx.launch.roles import ROLES, Surroundings, make_role
 from rainbowx.transports.embedded import EmbeddedClient
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
@@ -33,13 +33,13 @@ def _connect(worker_spec: WorkerSpec, scratch: Path) -> Transport:
 
 def _work(worker_spec: WorkerSpec, scratch: Path, stopping: threading.Event) -> None:
     factory = None
-    if worker_spec.factory and worker_spec.identity.role in ("actor", "evaluator"):
+    if worker_spec.factory and ROLES[worker_spec.identity.role].plays:
         import cloudpickle
 
         factory = cloudpickle.loads(worker_spec.factory)  # from the launcher, over this process's own pipe
     channel = Channel(_connect(worker_spec, scratch), worker_spec.run)
     folder = RunFolder(worker_spec.folder) if worker_spec.folder else None
-    role = make_role(worker_spec.plan, channel, worker_spec.identity, folder, factory, serial=False)
+    role = make_role(worker_spec.plan, channel, worker_spec.identity, Surroundings(folder, factory))
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # until here there was nothing to save
     pulse, beat_at = os.open(scratch / f"{worker_spec.identity.name}.pulse", os.O_CREAT | os.O_WRONLY), 0.0
     while not stopping.is_set():
@@ -79,7 +79,7 @@ def main() -> None:
         traceback.print_exc()
         expected = isinstance(error, RainbowxError)
         # An environment may do better next time. A full disk or a diverged network will not.
-        status = FATAL_STATUS if expected and worker_spec.identity.role in ("learner", "replay") else 1
+        status = FATAL_STATUS if expected and not ROLES[worker_spec.identity.role].plays else 1
         if not orphaned.is_set():
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
             (scratch / f"{worker_spec.identity.name}.cause").write_text(cause, "utf-8", "replace")

@@ -1,14 +1,16 @@
-"""From what the user typed to the settings of a run. Later sources win: preset and agent, file, `--set`."""
+"""What the user asks for. Later sources win: preset and agent, file, `--set`."""
 
 import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
+from rainbowx_core.arguments import parse_literal
 from rainbowx_core.errors import RainbowxError, suggest
 from rainbowx_core.presets import AGENTS, PRESETS, starting_point
 from rainbowx_core.settings import KEYS, Settings
@@ -59,18 +61,24 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def parse_assignments(assignments: Iterable[str]) -> Values:
-    """Each is KEY=VALUE, with the value as in TOML, as in Python for True and False, or else as plain text."""
+    """Each is KEY=VALUE."""
     values: Values = {}
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise RainbowxError(f"'{assignment}' must have the form SECTION.KEY=VALUE.")
-        try:
-            value = tomllib.loads(f"value = {text.lower() if text in ('True', 'False') else text}")["value"]
-        except tomllib.TOMLDecodeError:
-            value = text
-        values |= flatten({key: value})
+        values |= flatten({key: _parse_value(text)})
     return values
+
+
+def _parse_value(text: str) -> Any:
+    """As in TOML; or as in Python for True, False, None and what is in brackets; or else as plain text."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    if text in ("True", "False", "None") or text.startswith(("(", "[", "{")):
+        with suppress(ValueError):
+            return parse_literal(text)
+    return text
 
 
 def validate(values: Values, *, together: bool = True) -> Settings:
@@ -86,9 +94,9 @@ def validate(values: Values, *, together: bool = True) -> Settings:
     try:
         return Settings.model_validate(tables, context={"together": together})
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
+        first = max(error.errors(), key=lambda each: len(each["loc"]))  # of a union, the form that fits furthest
         message = first["msg"].removeprefix("Value error, ")
-        key = ".".join(map(str, first["loc"][:2]))
+        key = ".".join(map(str, first["loc"][: 3 if first["loc"][:2] == ("env", "kwargs") else 2]))
         problem = f"{key} cannot be {first['input']!r}: {message[0].lower()}{message[1:]}" if key else message
         raise RainbowxError(f"Bad settings: {problem}.") from None
 
@@ -111,22 +119,32 @@ def unused_keys(asked: Values) -> dict[str, str]:
     return validate({"env.id": ""} | start | asked, together=False).unused()
 
 
-def merge(file: Values, typed: Values) -> Values:
-    """What the user asks for, checked as far as is possible without the environment."""
-    file = dict(file)
-    for key, known in (("agent.name", AGENTS), ("run.preset", PRESETS)):
-        # A file that describes another agent or preset must not undo the one named on the command line.
-        if key in file and typed.get(key, file[key]) != file[key]:
-            dropped = {name for values in known.values() for name in values} - {"agent.name"}
-            file = {name: value for name, value in file.items() if name not in dropped}
-    asked = file | typed
-    if asked.get("env.id") in (None, ""):
-        raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
+def without_limits(values: Values, typed: Values) -> Values:
+    """A limit that is typed replaces all earlier ones."""
+    replaced = LIMITS if any(key in typed for key in LIMITS) else ()
+    return {key: value for key, value in values.items() if key not in replaced}
 
-    # A file's key may be switched off from the command line, but a source must not set what it does not use.
-    unused = unused_keys(asked)
-    unused_in_file = unused_keys({key: asked[key] for key in ("run.preset", "agent.name") if key in asked} | file)
-    for key, reason in unused.items():
-        if key in typed or (key in file and key in unused_in_file):
-            raise RainbowxError(f"{key} would have no effect, because {reason}.")
-    return asked
+
+class Asked:
+    """A settings file and what was typed, checked as far as is possible without the environment."""
+
+    def __init__(self, typed: Values, file: Values | None = None) -> None:
+        file = file or {}
+        for key, known in (("agent.name", AGENTS), ("run.preset", PRESETS)):
+            # A file that describes another agent or preset must not undo the one named on the command line.
+            if key in file and typed.get(key, file[key]) != file[key]:
+                dropped = {name for values in known.values() for name in values} - {"agent.name"}
+                file = {name: value for name, value in file.items() if name not in dropped}
+        self.file, self.typed = file, typed
+        self.values = file | typed
+        if self.values.get("env.id") in (None, ""):
+            raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
+        self.require_effect(self.values.get("run.preset", KEYS["run.preset"].default))
+
+    def require_effect(self, preset: str) -> None:
+        """A file's key may be switched off from the command line, but a source must not set what it does not use."""
+        choices = {"run.preset": preset} | {key: self.values[key] for key in self.values.keys() & {"agent.name"}}
+        unused_in_file = unused_keys(choices | self.file)
+        for key, reason in unused_keys(choices | self.values).items():
+            if key in self.typed or (key in self.file and key in unused_in_file):
+                raise RainbowxError(f"{key} would have no effect, because {reason}.")

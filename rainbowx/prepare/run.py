@@ -14,34 +14,40 @@ from typing import Any
 
 import filelock
 
-from rainbowx.prepare import asked as configure
-from rainbowx.prepare import derive as defaults
-from rainbowx.prepare.asked import Values
+from rainbowx.prepare.asked import LIMITS, Asked, Values, flatten, validate, without_limits
+from rainbowx.prepare.derive import Derived, Recipe, derive
+from rainbowx.prepare.hardware import Hardware
 from rainbowx_actors.envs.probe import Probe
 from rainbowx_actors.envs.probe import probe as try_out
-from rainbowx_actors.envs.source import Source, find_source, protocol
-from rainbowx_core import machine
+from rainbowx_actors.envs.source import find_source, protocol
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
+from rainbowx_core.messages import Plan
 from rainbowx_core.run_folder import FORMAT, Manifest, RunFolder
 from rainbowx_core.settings import Settings
 
 LIMIT_REASONS = ("steps", "minutes", "until_return")
 
+Survey = Callable[[Settings], Hardware]  # is given the settings that were asked for
+
 
 @dataclass
 class Run:
-    settings: Settings
+    asked: Values
+    derived: Derived
     probe: Probe
+    hardware: Hardware
     protocol: dict[str, Any]
     factory: Callable | None
     started: float  # on the monotonic clock
-    asked: Values  # the settings that the user chose
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
     user_folders: list[str] = field(default_factory=lambda: _user_folders())  # the working folder first
-    notes: list[str] = field(default_factory=list)
     folder: RunFolder = field(init=False)
-    manifest: Manifest = field(init=False)
     lock: filelock.BaseFileLock = field(init=False)
+
+    @property
+    def settings(self) -> Settings:
+        return self.derived.settings
 
     @property
     def name(self) -> str:
@@ -50,6 +56,12 @@ class Run:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
+
+    def plan(self, name: str, launch: int = 0, folder: str = "") -> Plan:
+        """The device is the one that was found, so that a learner which cannot use it fails and says why."""
+        tables = self.settings.model_dump(mode="json")
+        tables["learner"]["device"] = self.hardware.device.name
+        return Plan(name, tables, self.probe.spec, self.probe.atari, self.derived.recipe.shared_envs, launch, folder)
 
     def create_folder(self, out: str | os.PathLike[str] | None) -> None:
         if out is not None:
@@ -61,8 +73,12 @@ class Run:
             names = (lasting_path("runs") / (stem + (f"-{number}" if number > 1 else "")) for number in count(1))
             self.folder = next(folder for folder in map(RunFolder, names) if folder.claim())
         self.lock = _lock(self.folder)
-        self.manifest = Manifest(FORMAT, uuid.uuid4().hex, self.probe.spec, self.user_folders)
-        self.folder.write_start(self.settings, self.manifest)
+        self.write_start()
+
+    def write_start(self) -> None:
+        asked = {key: value for key, value in flatten(self.settings.to_tables()).items() if key in self.asked}
+        origins = asked, self.derived.fitted, self.derived.recipe.shared_envs
+        self.folder.write_start(self.settings, Manifest(FORMAT, self.id, self.probe.spec, self.user_folders, *origins))
 
 
 def lasting_path(path: str | os.PathLike[str]) -> Path:
@@ -86,82 +102,68 @@ def _lock(folder: RunFolder) -> filelock.BaseFileLock:
     return lock
 
 
-def _try_environment(settings: Settings, factory: Callable | None) -> tuple[Probe, Source]:
-    source = find_source(settings.env, factory)
-    return try_out(source), source
-
-
-def _ready(
-    settings: Settings, probe: Probe, source: Source, factory: Callable | None, started: float, asked: Values
-) -> Run:
-    if settings.agent.torso:
+def _prepare(asked: Values, kept: Recipe | None, survey: Survey, factory: Callable | None, started: float) -> Run:
+    known = validate((kept.values if kept else {}) | asked, together=False)
+    source = find_source(known.env, factory)
+    probe, hardware = try_out(source), survey(known)
+    derived = derive(asked, probe, hardware, kept)
+    if derived.settings.agent.torso:
         from rainbowx_agent.network import Network
 
-        Network(settings, probe.spec)
-    return Run(settings, probe, protocol(settings, source), factory, started, asked)
+        Network(derived.settings, probe.spec)
+    return Run(asked, derived, probe, hardware, protocol(derived.settings, source), factory, started)
 
 
-def new_run(file: Values, typed: Values, factory: Callable | None, started: float, *, serial: bool, local: bool) -> Run:
+def new_run(asked: Asked, survey: Survey, factory: Callable | None = None, started: float | None = None) -> Run:
     """It has no folder yet."""
-    asked = configure.merge(file, typed)
     search_folders(os.getcwd())
-    probe, source = _try_environment(configure.validate(asked, together=False), factory)
-    settings, notes = defaults.complete(asked, probe, serial=serial, local=local)
-    configure.merge(file, typed | {"run.preset": settings.run.preset})  # what has an effect depends on the preset
-    run = _ready(settings, probe, source, factory, started, asked)
-    run.notes = notes
+    run = _prepare(asked.values, None, survey, factory, time.monotonic() if started is None else started)
+    asked.require_effect(run.settings.run.preset)
     return run
 
 
-def reopen_run(
-    path: str | os.PathLike[str], typed: Values, factory: Callable | None, started: float, *, local: bool
-) -> Run:
-    """Limits in `typed` replace all of the earlier ones."""
-    folder = RunFolder(Path(path).expanduser().absolute())
+def reopen_run(folder: RunFolder, typed: Values, survey: Survey, factory: Callable | None, started: float) -> Run:
+    """What is `typed` joins what was asked before. The caller releases the run's lock."""
     settings, manifest = folder.read_start()
+    if typed.get("learner.device") == "cpu" and settings.actor.device != "cpu":  # as on a machine with no GPU
+        typed = typed | {"actor.device": "cpu"}
+    # A fitted value that was edited in config.toml is kept like any other.
+    stored = flatten(settings.to_tables())
+    values = {key: value for key, value in stored.items() if (key, value) not in manifest.fitted.items()}
+    kept = Recipe(without_limits(values, typed), None if "actor.envs" in values else manifest.shared_envs)
     folder.logs.mkdir(exist_ok=True)
     lock = _lock(folder)
     try:
-        values = configure.flatten(settings.to_tables())
-        if any(key in typed for key in configure.LIMITS):
-            values = {key: value for key, value in values.items() if key not in configure.LIMITS}
-        if typed.get("learner.device") == "cpu":  # as on a machine with no GPU
-            values["actor.device"] = "cpu"
-        settings = configure.validate(values | typed)
         search_folders(os.getcwd(), *manifest.import_folders)
-        probe, source = _try_environment(settings, factory)
-        if probe.spec != manifest.spec:
+        run = _prepare(typed, kept, survey, factory, started)
+        if run.probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
-        device = defaults.learner_device(settings, local)
-        earlier_cores = max(values["actor.count"] * (not probe.waits), values["learner.threads"])
-        if local and ("learner.device" in typed or earlier_cores > machine.cores()):  # it has moved
-            shares = defaults.share_cores(settings, probe, device, typed.get("actor.count"), serial=False)
-            settings = configure.validate(values | shares | typed)
-        defaults.require_fit(settings, probe, device)
         folder.read_checkpoint(warn=lambda text: None)
-        run = _ready(settings, probe, source, factory, started, typed)
     except BaseException:
         lock.release()
         raise
-    run.user_folders += manifest.import_folders
-    run.folder, run.manifest, run.lock = folder, manifest, lock
+    run.asked = without_limits(manifest.asked, typed) | typed
+    run.user_folders = list(dict.fromkeys(run.user_folders + manifest.import_folders))
+    run.folder, run.id, run.lock = folder, manifest.id, lock
     return run
 
 
 def require_same_settings(folder: RunFolder, asked: Values) -> None:
     """Refuse to take up a run that is not the one asked for. Its limits and its device may change."""
-    stored = configure.flatten(folder.read_start()[0].to_tables())
-    wanted = configure.flatten(configure.validate(stored | asked).model_dump(mode="json"))
-    for key in sorted(asked.keys() - {*configure.LIMITS, "learner.device"}):
+    stored = flatten(folder.read_start()[0].to_tables())
+    wanted = flatten(validate(stored | asked).model_dump(mode="json"))
+    for key in sorted(asked.keys() - {*LIMITS, "learner.device"}):
         if wanted[key] != stored.get(key):
             raise RainbowxError(
                 f"{folder.path} holds a run whose {key} is {stored.get(key)!r}. Use another folder for a new run."
             )
 
 
-def finished_summary(folder: RunFolder, settings: Settings) -> dict[str, Any] | None:
-    """The summary of a run that has reached its limits, if they are still those of `settings`."""
-    if not folder.summary.exists() or folder.read_start()[0].run != settings.run:
+def finished_summary(folder: RunFolder, typed: Values) -> dict[str, Any] | None:
+    """The summary of a run that has reached its limits, unless `typed` changes them."""
+    settings = folder.read_start()[0]
+    wanted = validate(without_limits(flatten(settings.to_tables()), typed) | typed)
+    if not folder.summary.exists() or wanted.run != settings.run:
         return None
     try:
         summary = json.loads(folder.summary.read_bytes())

@@ -13,10 +13,10 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from rainbowx import api
-from rainbowx.launch.execute import Launch
+from rainbowx.launch.execute import resume_run, start_run
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.prepare import asked as configure
+from rainbowx.launch.site import Launch
+from rainbowx.prepare.asked import LIMITS, Asked, Values
 from rainbowx.prepare.run import finished_summary, require_same_settings
 from rainbowx.study.grid import Cell
 from rainbowx_core import machine
@@ -46,15 +46,15 @@ def run_study(cells: list[Cell], out: Path, jobs: int | None, ray: str | None) -
     return not interrupts.count
 
 
-def _limits(cell: Cell) -> configure.Values:
-    return {key: value for key, value in cell.asked.items() if key in configure.LIMITS}
+def _limits(cell: Cell) -> Values:
+    return {key: value for key, value in cell.asked.items() if key in LIMITS}
 
 
 def _is_done(cell: Cell, folder: RunFolder) -> bool:
     if not folder.manifest.exists():
         return False
     require_same_settings(folder, cell.asked)
-    return bool(finished_summary(folder, configure.revise(folder.read_start()[0], _limits(cell))))
+    return bool(finished_summary(folder, _limits(cell)))
 
 
 def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, interrupts: Interrupts) -> list[str]:
@@ -100,9 +100,9 @@ def _train(cell: Cell, folder: Path, slot: int, jobs: int, ray: str | None) -> N
     launch = Launch(cell.serial, ray=ray, dashboard=False, quiet=True, on_tick=stop_with_study, cluster_runs=jobs)
     try:
         if RunFolder(folder).manifest.exists():
-            result = api.resume_run(folder, _limits(cell), launch, time.monotonic())
+            result = resume_run(folder, _limits(cell), launch, time.monotonic())
         else:
-            result = api.start(None, cell.asked, folder, launch, time.monotonic())
+            result = start_run(Asked(cell.asked), folder, launch, time.monotonic())
     except RainbowxError as error:
         sys.exit(f"{cell.name}: {error}")
     ending = "" if result.stop_reason != "interrupted" else ", interrupted"

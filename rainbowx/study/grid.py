@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from rainbowx.prepare import asked as configure
-from rainbowx.prepare.asked import Values
+from rainbowx.prepare.asked import Asked, Values, flatten, read_toml, unused_keys, validate, without_limits
 from rainbowx_actors.envs.source import find_source
 from rainbowx_core.errors import RainbowxError, suggest
 from rainbowx_dashboard.reports.published import GAME_SETS
@@ -41,7 +40,7 @@ def read_study(name: str) -> Study:
     if name not in SHIPPED and not Path(name).exists():
         raise RainbowxError(f"No study or file is named '{name}'.{suggest(name, SHIPPED)} Try {', '.join(SHIPPED)}.")
     try:
-        return msgspec.convert(configure.read_toml(SHIPPED.get(name, name)), Study)
+        return msgspec.convert(read_toml(SHIPPED.get(name, name)), Study)
     except msgspec.ValidationError as error:
         raise RainbowxError(f"{name} is not a study: {error}.") from None
 
@@ -61,28 +60,25 @@ def cells(study: Study, typed: Values) -> list[Cell]:
                 if found.setdefault(cell.name, cell) is not cell:
                     raise RainbowxError(f"Two runs would share the folder '{cell.name}'. Rename '{label}'.")
                 if seed == 0:
-                    find_source(configure.validate(configure.merge({}, cell.asked), together=False).env)
+                    find_source(validate(Asked(cell.asked).values, together=False).env)
     return list(found.values())
 
 
 def _variants(study: Study, typed: Values) -> dict[str, tuple[Values, bool]]:
     """A variant's own settings win. It is not given those of the shared ones that it has no use for."""
-    shared = configure.flatten(study.settings)
-    if any(key in typed for key in configure.LIMITS):
-        shared = {key: value for key, value in shared.items() if key not in configure.LIMITS}
-    shared |= typed
+    shared = without_limits(flatten(study.settings), typed) | typed
     if both := set(study.agents) & set(study.variants):
         raise RainbowxError(f"'{min(both)}' is both an agent and a variant.")
     tables = {agent: {"agent.name": agent} for agent in study.agents} | study.variants
     variants, used = {}, set()
     for label, table in (tables or {shared.get("agent.name", "default"): {}}).items():
-        own = configure.flatten({key: value for key, value in table.items() if key != "serial"})
+        own = flatten({key: value for key, value in table.items() if key != "serial"})
         serial = table.get("serial", study.serial)
         if not isinstance(serial, bool):
             raise RainbowxError(f"In the variant '{label}', serial must be true or false.")
         if reserved := {"env.id", "run.seed"} & {*shared, *own}:
             raise RainbowxError(f"A study sets {min(reserved)} itself, from its environments and seeds.")
-        unused = configure.unused_keys(shared | own)
+        unused = unused_keys(shared | own)
         inherited = {key: value for key, value in shared.items() if key not in unused and key not in own}
         variants[label] = inherited | own, serial
         used |= set(inherited)

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import toys
+from rainbowx_agent import devices
 from rainbowx_agent.network import Network
-from rainbowx_core import machine
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION
 from rigs import Roles
@@ -94,6 +94,6 @@ def test_bfloat16_gives_nearly_the_same_outputs_in_float32():
 
 
 def test_acting_on_a_gpu_that_is_not_there_is_refused(monkeypatch):
-    monkeypatch.setattr(machine, "_gpu_count", lambda: 0)
+    monkeypatch.setattr(devices, "has_driver", lambda: False)
     with pytest.raises(RainbowxError, match="'cuda' is not available"):
         Roles(toys.Bandit, {"actor.device": "cuda"})

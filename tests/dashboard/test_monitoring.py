@@ -22,7 +22,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import toys
 from rainbowx.control.tally import Tally
-from rainbowx.launch.roles import make_role
+from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.messages import Identity, Report
 from rainbowx_core.run_folder import RunFolder, read_records
@@ -63,7 +63,7 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
     if slow == "transport":
         transport.pop = slowed(transport.pop, 0.2, only_if=bool)
     team = [
-        make_role(roles.plan, Channel(transport, "run"), Identity(name), roles.folder, roles.factory, False)
+        make_role(roles.plan, Channel(transport, "run"), Identity(name), Surroundings(roles.folder, roles.factory))
         for name in ("learner", "replay", "actor")
     ]
     if slow == "learner":

@@ -8,7 +8,8 @@ from gymnasium.spaces import Box
 
 import rainbowx
 import toys
-from rainbowx.prepare import asked as configure
+from rainbowx.prepare.asked import Asked, parse_assignments, read_file
+from rainbowx.prepare.hardware import survey
 from rainbowx.prepare.run import new_run
 from rainbowx_core import machine
 from rainbowx_core.errors import RainbowxError
@@ -18,8 +19,8 @@ from rigs import free_port, quick_train
 
 def resolve(*assignments, file="", env="CartPole-v1"):
     Path("settings.toml").write_bytes(file if isinstance(file, bytes) else file.encode())
-    typed = {"env.id": env} | configure.parse_assignments(assignments)
-    return new_run(configure.read_file("settings.toml"), typed, None, 0, serial=False, local=True).settings
+    typed = {"env.id": env} | parse_assignments(assignments)
+    return new_run(Asked(typed, read_file("settings.toml")), survey).settings
 
 
 def test_later_sources_win():

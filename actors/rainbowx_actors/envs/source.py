@@ -12,6 +12,7 @@ import ale_py
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from rainbowx_core.arguments import decode
 from rainbowx_core.errors import RainbowxError, blame, suggest
 from rainbowx_core.imports import import_object
 from rainbowx_core.settings import EnvSettings, Settings, Wrapper
@@ -40,10 +41,10 @@ class GymSource:
 
     def make(self, **extra: Any) -> gymnasium.Env:
         with blame(f"Making the environment '{self.settings.id}'"):
-            env = self.factory(**self.settings.kwargs | extra)
+            env = self.factory(**decode(self.settings.kwargs) | extra)
             for entry in self.settings.wrappers:
                 wrapper = Wrapper(id=entry) if isinstance(entry, str) else entry
-                env = import_object(wrapper.id)(env, **wrapper.kwargs)
+                env = import_object(wrapper.id)(env, **decode(wrapper.kwargs))
         if not isinstance(env, gymnasium.Env):
             raise RainbowxError(f"'{self.settings.id}' gives a {type(env).__name__}, not a gymnasium.Env.")
         return env
@@ -126,7 +127,7 @@ def _atari(settings: EnvSettings, rom: str, sticky: float) -> AtariGame:
         raise RainbowxError(f"Atari games take no env.kwargs.{min(unknown)}, only {', '.join(_NATIVE_ARGUMENTS)}.")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     protocol = {"repeat_action_probability": sticky, "max_num_frames_per_episode": 108_000, "noop_max": 30}
-    return AtariGame(rom, protocol | settings.kwargs)
+    return AtariGame(rom, protocol | decode(settings.kwargs))
 
 
 def _register_minatar() -> None:

@@ -11,6 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rainbowx_core.metrics import METRICS
+from rainbowx_core.sink import Row, Sink
 
 LOG_SECONDS = 5  # between lines, where the output is not a terminal
 _SHOWN = (
@@ -47,8 +48,10 @@ def status_text(row: dict[str, Any]) -> str:
     return " | ".join(parts)
 
 
-class StatusLine:
+class StatusLine(Sink):
     """One line that is redrawn in a terminal, and repeated now and then in a log or a notebook."""
+
+    name = "the status line"
 
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
@@ -58,7 +61,7 @@ class StatusLine:
         if self.console.is_terminal:
             self.live.start()
 
-    def show(self, row: dict[str, Any]) -> None:
+    def metrics(self, row: Row) -> None:
         self.row = row
         if self.live.is_started:
             with suppress(OSError):
@@ -66,6 +69,10 @@ class StatusLine:
         elif time.monotonic() >= self.log_at:
             self.log_at = time.monotonic() + LOG_SECONDS
             self.note(status_text(row))
+
+    def event(self, row: Row) -> None:
+        if row["kind"] in ("notice", "restart", "warning"):
+            self.note(row["text"])
 
     def note(self, text: str) -> None:
         with suppress(OSError):  # a closed terminal must not stop the run from saving
@@ -81,7 +88,7 @@ class StatusLine:
         )
         self.note(
             f"{reasons.get(summary['stop_reason'], 'Reached the limit')} after {summary['env_steps']:,} steps "
-            f"and {summary['wall_seconds']:.1f} s.{best} The run is in {folder}"
+            f"and {summary['wall_seconds']:.1f} s on {summary['device']}.{best} The run is in {folder}"
         )
 
     def close(self) -> None:

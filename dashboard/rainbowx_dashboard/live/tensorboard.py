@@ -6,23 +6,29 @@ from typing import Any
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.metrics import METRICS
+from rainbowx_core.sink import Row, Sink
 
 EVERY_SECONDS = 5
 
 
-class EventFile:
+class EventFile(Sink):
+    name = "TensorBoard"
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._writer: Any = None
         self._due = time.monotonic() + EVERY_SECONDS
-        self._unwritten: dict[str, Any] | None = None
+        self._unwritten: Row | None = None
 
-    def add(self, row: dict[str, Any]) -> None:
+    def metrics(self, row: Row) -> None:
         self._unwritten = row
         if time.monotonic() >= self._due:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def finish(self) -> None:
+        self._flush()
+
+    def _flush(self) -> None:
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event
 

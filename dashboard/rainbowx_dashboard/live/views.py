@@ -29,6 +29,7 @@ class State(Message, frozen=True):
     roles: list[dict[str, Any]]
     events: list[dict[str, Any]]
     clip: dict[str, float] | None
+    device: str = ""  # the learner's
 
 
 class History(Message, frozen=True):

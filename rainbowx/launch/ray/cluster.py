@@ -16,12 +16,15 @@ from rainbowx.launch.process import WorkerSpec
 from rainbowx.launch.ray import redis_server
 from rainbowx.launch.ray.host import RayHandle
 from rainbowx.launch.ray.shipping import pack_user_modules
-from rainbowx.prepare import asked as configure
-from rainbowx.prepare import derive as defaults
+from rainbowx.prepare.hardware import Hardware
 from rainbowx.prepare.run import Run
+from rainbowx_agent.devices import Device
 from rainbowx_core import sizing
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.machine import available_memory
 from rainbowx_core.messages import Event
+from rainbowx_core.presets import MOST_ACTORS
+from rainbowx_core.settings import Settings
 
 PLACEMENT_SECONDS = 10  # before the user is told what is being waited for
 ACTORS_GPU_SHARE = 1 / 16
@@ -42,26 +45,24 @@ def _connect(address: str) -> None:
         raise RainbowxError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
 
 
-def _nodes() -> list[dict[str, float]]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def _nodes(with_gpu: bool = False) -> list[dict[str, float]]:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return [node for node in nodes if node.get("GPU", 0) >= 1] if with_gpu else nodes
 
 
 class RayCluster:
     """The replay service stays on this node, with the run folder. The learner's checkpoints come here over Redis."""
 
-    def __init__(self, address: str, run: Run, scratch: Path, redis: str | None, runs: int) -> None:
-        """The run plans for its share of the cluster's cores, as one of `runs`."""
-        self.run = run
+    def __init__(self, address: str, scratch: Path, redis: str | None, runs: int) -> None:
+        """A run plans for its share of the cluster's cores, as one of `runs`."""
+        self.scratch = scratch
         self.runs = runs
-        self.actors = run.settings.actor.count
         if not redis:
             redis_server.find_program()
-        self.modules = pack_user_modules(run.user_folders)
         with ExitStack() as stack:
             if not ray.is_initialized():
                 _connect(address)
                 stack.callback(ray.shutdown)
-            self.options = self._plan_resources()
             self.server = None if redis else redis_server.RedisServer(ray.util.get_node_ip_address(), scratch)
             if self.server:
                 stack.callback(self.server.close)
@@ -71,6 +72,28 @@ class RayCluster:
         self._learner_placed = False
         self._changed_at = self._counted_at = time.monotonic()
         self._waiting_told = ""
+
+    def survey(self, settings: Settings) -> Hardware:
+        device, with_gpu = settings.learner.device, _nodes(with_gpu=True)
+        if device.startswith("cuda:"):
+            raise RainbowxError("Ray chooses the card, so use --device cuda.")
+        if device == "cuda" and not with_gpu:
+            raise RainbowxError("The learner needs 1 GPU, and no node of the cluster has one.")
+        if settings.actor.device == "cuda" and not with_gpu:
+            raise RainbowxError("actor.device is 'cuda', and no node of the cluster has a GPU.")
+        if self._cores() < 1:
+            offer = "no node of the cluster offers one" if self.runs == 1 else "the cluster has fewer than --jobs"
+            raise RainbowxError(f"An actor needs 1 CPU, and {offer}.")
+        gpu = bool(with_gpu) and device != "cpu"
+        widest = int(max(node.get("CPU", 0) for node in _nodes(gpu)))
+        return Hardware("cluster", self._cores(), widest, available_memory(), Device("cuda" if gpu else "cpu"))
+
+    def admit(self, run: Run) -> None:
+        self.run = run
+        self.actors = run.settings.actor.count
+        self.fills_cluster = "actor.count" in run.derived.fitted and run.settings.run.preset not in MOST_ACTORS
+        self.modules = pack_user_modules(run.user_folders)
+        self.options = self._plan_resources()
 
     def start(self, worker_spec: WorkerSpec) -> RayHandle:
         identity = worker_spec.identity
@@ -85,7 +108,6 @@ class RayCluster:
         return self.handles[identity.name]
 
     def upkeep(self, tell: Callable[[Event], None]) -> int:
-        """Upkeep. Returns how many actors the run should have."""
         if self.server and self.server.revive():
             tell(Event("restart", "Redis is restarted."))
         if time.monotonic() - self._counted_at > 2:
@@ -127,24 +149,12 @@ class RayCluster:
         return int(sum(node.get("CPU", 0) for node in _nodes())) // self.runs
 
     def _plan_resources(self) -> dict[str, dict[str, Any]]:
-        """Also fits the run's actor count and threads to the cluster. Refuses what no node could hold."""
-        run, settings, nodes = self.run, self.run.settings, _nodes()
-        device = settings.learner.device
-        if device.startswith("cuda:"):
-            raise RainbowxError("Ray chooses the card, so use --device cuda.")
-        with_gpu = [node for node in nodes if node.get("GPU", 0) >= 1]
-        if device == "cuda" and not with_gpu:
-            raise RainbowxError("The learner needs 1 GPU, and no node of the cluster has one.")
-        if settings.actor.device == "cuda" and not with_gpu:
-            raise RainbowxError("actor.device is 'cuda', and no node of the cluster has a GPU.")
-        gpu = bool(with_gpu) and device != "cpu"
+        """What each role reserves. Refuses what no node could hold."""
+        run, settings = self.run, self.run.settings
+        gpu = run.hardware.device.name == "cuda"
         # Actors that act on a GPU may share it with each other, and with half of it left to the learner.
         acting_share = ACTORS_GPU_SHARE if settings.actor.device == "cuda" else 0
-        total = self._cores()
-        if total < 1:
-            offer = "no node of the cluster offers one" if self.runs == 1 else "the cluster has fewer than --jobs"
-            raise RainbowxError(f"An actor needs 1 CPU, and {offer}.")
-
+        learning_share = 0 if not gpu else 0.5 if acting_share else 1
         ring = 0 if gpu else sizing.cache_bytes(settings, run.probe.spec, run.probe.atari)
         service = int(sizing.service_bytes(settings, run.probe.compressed_frame_bytes))
         here = ray.get_runtime_context().get_node_id()
@@ -154,28 +164,18 @@ class RayCluster:
                 f"The replay service needs {service / 1e9:.1f} GB of memory on this node, "
                 f"which offers {own.get('memory', 0) / 1e9:.1f} GB. Lower replay.capacity."
             )
-        roomy = [
-            node for node in (with_gpu if gpu else nodes) if node.get("memory", 0) - service * (node == own) >= ring
-        ]
+        roomy = [node for node in _nodes(gpu) if node.get("memory", 0) - (service if node == own else 0) >= ring]
         if not roomy:
             raise RainbowxError(
                 f"The learner needs {ring / 1e9:.1f} GB of memory, and no node offers that. Lower replay.capacity."
             )
 
         widest = int(max(node.get("CPU", 0) for node in roomy))
-        threads = max(1, widest // 2) if run.probe.spec.has_large_image and not gpu else 1
-        threads = settings.learner.threads if "learner.threads" in run.asked else threads
-        cores = min(threads, widest, total - 1)
-        self.fills_cluster = "actor.count" not in run.asked
-        self.actors = self._spare_cores(cores) if self.fills_cluster else settings.actor.count
-        fitted = {"actor.count": self.actors, "learner.threads": threads}
-        if "actor.envs" not in run.asked and not hasattr(run, "folder"):  # a resumed run keeps its own
-            fitted |= defaults.share_environments(settings, run.probe, self.actors)
-        run.settings = configure.revise(settings, fitted)
+        cores = min(settings.learner.threads, widest, run.hardware.cores - 1)
         return {
             "actor": {"num_cpus": 1, "num_gpus": acting_share},
             "evaluator": {"num_cpus": 0, "num_gpus": acting_share},
-            "learner": {"num_cpus": cores, "num_gpus": gpu * (0.5 if acting_share else 1), "memory": ring or None},
+            "learner": {"num_cpus": cores, "num_gpus": learning_share, "memory": ring or None},
             "replay": {
                 "num_cpus": 0,
                 "memory": service,

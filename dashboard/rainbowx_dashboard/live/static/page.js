@@ -47,7 +47,7 @@ function draw() {
   document.title = `${run.name} · ${condition} · rainbowx`;
   $("main").hidden = false;
   $("name").textContent = run.name;
-  $("about").textContent = `${run.agent} on ${run.env}`;
+  $("about").textContent = `${run.agent} on ${run.env}${run.device ? ` · ${run.device}` : ""}`;
   Object.assign($("condition"), { hidden: false, textContent: condition, className: `pill ${condition}` });
   $("progress").value = condition === "finished" ? 1 : row.progress ?? 0;
   $("progress").hidden = !("progress" in row);

@@ -1,0 +1,64 @@
+"""What the options of `train`, `resume` and `learner` mean. Their commands and their functions both come here.
+
+Imports wait until they are needed, so that help and typing mistakes answer at once.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from rainbowx.result import Result
+
+if TYPE_CHECKING:
+    from rainbowx.launch.site import Launch
+    from rainbowx.prepare.asked import Values
+
+Options = Mapping[str, Any]  # by parameter name; None where one was not given
+
+# The options that stand for one setting each.
+SETTING_OF = {
+    "env": "env.id",
+    "agent": "agent.name",
+    "preset": "run.preset",
+    "seed": "run.seed",
+    "actors": "actor.count",
+    "device": "learner.device",
+    "steps": "run.steps",
+    "minutes": "run.minutes",
+    "until_return": "run.until_return",
+}
+
+
+def typed_settings(options: Options) -> "Values":
+    """`settings`, and over those the options that stand for one."""
+    from rainbowx.prepare.asked import flatten
+
+    single = {key: options[name] for name, key in SETTING_OF.items() if options.get(name) is not None}
+    return flatten(options.get("settings") or {}) | single
+
+
+def file_settings(options: Options) -> "Values":
+    from rainbowx.prepare.asked import read_file
+
+    return read_file(options["config"]) if options["config"] else {}
+
+
+def train_from(options: Options, started: float, factory: Callable | None = None) -> Result:
+    from rainbowx.prepare.asked import Asked
+
+    asked = Asked(typed_settings(options), file_settings(options))
+    from rainbowx.launch.execute import start_run
+
+    return start_run(asked, options["out"], _launch(options), started, factory)
+
+
+def resume_from(options: Options, started: float, factory: Callable | None = None) -> Result:
+    from rainbowx.launch.execute import resume_run
+
+    return resume_run(options["folder"], typed_settings(options), _launch(options), started, factory)
+
+
+def _launch(options: Options) -> "Launch":
+    from rainbowx.launch.site import Launch
+
+    return Launch(**{field.name: options[field.name] for field in fields(Launch) if field.name in options})

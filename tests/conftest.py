@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 
+from pretend_card import pretend_card
 from rigs import RAINBOWX, Command, Redis
 
 torch.set_num_threads(1)
@@ -33,6 +34,19 @@ def redis(tmp_path, need):
     server = Redis(tmp_path)
     yield server
     server.kill()
+
+
+@pytest.fixture
+def pretend():
+    with pretend_card() as card:
+        yield card
+
+
+@pytest.fixture
+def gpu(request):
+    """The machine's card, or a pretend one where there is none."""
+    if not torch.cuda.is_available():
+        request.getfixturevalue("pretend")
 
 
 @pytest.fixture

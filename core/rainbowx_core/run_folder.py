@@ -31,8 +31,9 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def _from_format_1(manifest: dict[str, Any], settings: Settings) -> dict[str, Any]:
-    """It did not record what was asked. So all of its settings are kept, but for the learner's threads."""
-    return manifest | {"asked": {}, "fitted": {"learner.threads": settings.learner.threads}, "shared_envs": None}
+    """It did not record what was asked. So all of its settings are kept, but for more threads than one."""
+    threads = settings.learner.threads
+    return manifest | {"asked": {}, "fitted": {"learner.threads": threads} if threads > 1 else {}, "shared_envs": None}
 
 
 def write_atomically(path: Path, data: bytes, old: Path | None = None, sync: bool = True) -> None:

@@ -45,13 +45,17 @@ def most_pages(frames: int, row: int) -> int:
     return frames // (PAGE_TILES * TILE_BYTES // row) + 2
 
 
+def planned_pages(frames: int, row: int, atari: bool) -> int:
+    """Only an Atari game's tiles are trusted to repeat."""
+    return max(2, int(most_pages(frames, row) * (USUAL_TILE_SHARE if atari else 1)))
+
+
 def cache_bytes(settings: Settings, spec: Spec, atari: bool) -> int:
-    """The learner's frames. Only an Atari game's are trusted to repeat."""
+    """The learner's frames. The launcher budgets for this, and the learner starts with it."""
     frames, row = ring_frames(settings), row_bytes(spec)
     if not is_tiled(spec):
         return frames * row
-    pages = most_pages(frames, row) * (USUAL_TILE_SHARE if atari else 1)
-    return int(frames * code_bytes(row) + pages * PAGE_TILES * TILE_BYTES)
+    return frames * code_bytes(row) + planned_pages(frames, row, atari) * PAGE_TILES * TILE_BYTES
 
 
 def service_bytes(settings: Settings, compressed_frame_bytes: float) -> float:

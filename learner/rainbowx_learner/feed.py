@@ -11,12 +11,12 @@ import zstandard
 from torch import Tensor
 
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import TRANSITION, Frames, Reply, Request
+from rainbowx_core.messages import TRANSITION, Frames, Plan, Reply, Request
 from rainbowx_core.settings import Settings
-from rainbowx_core.sizing import is_tiled, ring_frames, row_bytes
-from rainbowx_core.spec import Spec, stack_rows
+from rainbowx_core.spec import stack_rows
 from rainbowx_core.transport import Channel
-from rainbowx_learner.cache.frame_ring import FrameRing, Warn
+from rainbowx_learner.cache import make_cache
+from rainbowx_learner.cache.memory import Warn
 
 RETRY_SECONDS = 1.0
 COLUMNS = ("action", "reward", "discount")  # then the importance weight
@@ -32,33 +32,24 @@ class Batches:
     priorities: Tensor  # [batches, batch_size], for the learner to fill in
 
 
-def _ring_class(spec: Spec) -> type[FrameRing]:
-    if not is_tiled(spec):
-        return FrameRing
-    from rainbowx_learner.cache.tile_ring import TileRing  # numba takes half a second to load
-
-    return TileRing
-
-
 class Feed:
     """Keeps one request in flight, so that the service samples while the learner trains."""
 
     def __init__(
         self,
-        settings: Settings,
-        spec: Spec,
+        plan: Plan,
         channel: Channel,
         device: torch.device,
         observe: Callable[[Tensor], None] = lambda frames: None,
         warn: Warn = print,
     ) -> None:
         """`observe` is shown each new block's frames."""
-        self.settings = settings
+        self.settings = Settings.model_validate(plan.settings)
         self.channel = channel
         self.device = device
         self.observe = observe
-        self.frame_bytes = spec.frame_bytes
-        self.ring = _ring_class(spec)(ring_frames(settings), row_bytes(spec), device, warn)
+        self.frame_bytes = plan.spec.frame_bytes
+        self.ring = make_cache(self.settings, plan.spec, plan.atari, device, warn)
         self._decompressor = zstandard.ZstdDecompressor()
         self.env_steps = 0
         self.updates = 0  # told to the service, which measures the policy lag by it

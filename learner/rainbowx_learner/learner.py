@@ -44,7 +44,7 @@ class Learner(Role):
             torch.backends.cudnn.benchmark = True
         torch.manual_seed(int(self.rng.integers(2**63)))
         self.update = Update(self.settings, self.spec, self.device)
-        self.feed = Feed(self.settings, self.spec, self.channel, self.device, self._observe, self.warn)
+        self.feed = Feed(plan, channel, self.device, self._observe, self.warn)
         if saved := checkpoints.read_checkpoint(self.warn):
             self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
         self.value_scale = ValueScale(self.update.online, self.update.target)

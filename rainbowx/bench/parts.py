@@ -92,7 +92,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
     )
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(settings.learner.threads)
-        feed = Feed(settings, spec, channel, device)
+        feed = Feed(rig.plan, channel, device)
 
         def sample() -> float:
             check()

@@ -1,21 +1,18 @@
 """The transport over Redis or Valkey. Every key of a run starts with `rainbowx:<run id>:`."""
 
-import hashlib
-import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import filelock
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from rainbowx.transports.downloads import SharedDownloads
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.run_folder import write_atomically
 
 KEY_SECONDS = 24 * 3600  # so that a killed run leaves nothing behind for long
 SOCKET_SECONDS = 5
@@ -78,10 +75,9 @@ class RedisTransport:
         self._client: Any = connect(url)
         self._prefix = f"rainbowx:{run}:"
         self._queues = self._prefix + "queue:"
-        self._cache = cache
+        self._downloads = SharedDownloads(cache, self._fetch, self._book_download) if cache else None
         self._push, self._make_room = self._client.register_script(_PUSH), self._client.register_script(_MAKE_ROOM)
         self._book = self._client.register_script(_BOOK)
-        self._given = b""  # the tag of the shared copy that was last returned
         self._full: set[str] = set()  # queues that refused the last push
 
     def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
@@ -124,11 +120,7 @@ class RedisTransport:
             self._client.set(self._prefix + key, data, ex=KEY_SECONDS)
 
     def get(self, key: str, version: str | None = None) -> bytes | None:
-        if version is None or self._cache is None or not _is_own_folder(self._cache):
-            return self._fetch(key)
-        with suppress(OSError), filelock.FileLock(self._cache / f"{key}.lock", timeout=0.1, poll_interval=0.005):
-            return self._get_for_host(key, self._cache / key, hashlib.sha256(version.encode()).digest())
-        return None  # another process is downloading it
+        return self._downloads.get(key, version) if self._downloads and version is not None else self._fetch(key)
 
     def close(self) -> None:
         self._client.close()
@@ -145,38 +137,10 @@ class RedisTransport:
             return [key.decode().split(":")[1] for key in self._client.scan_iter("rainbowx:*:Plan", count=1000)]
         return []
 
-    def _get_for_host(self, key: str, path: Path, tag: bytes) -> bytes | None:
-        """The host's copy, renewed when its turn has come. An older copy than `tag` is given to each process once."""
-        held = b""
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            held = file.read(len(tag))
-        if held != tag and self._has_turn(key, path.with_suffix(".turn")) and (data := self._fetch(key)) is not None:
-            with suppress(RainbowxError):  # a full disk costs only the sharing
-                write_atomically(path, tag + data, sync=False)
-            self._given = tag
-            return data
-        if held not in (b"", self._given) or held == tag:
-            self._given = held
-            with path.open("rb") as file:
-                file.seek(len(tag))
-                return file.read()
+    def _book_download(self, key: str) -> float | None:
+        with self._riding_out_failure():
+            return float(self._book([self._prefix + key, f"{self._prefix}{key}:booked"], [DOWNLOAD_BYTES_PER_SECOND]))
         return None
-
-    def _has_turn(self, key: str, booking: Path) -> bool:
-        """Hosts download one after another, so that however many there are, blocks still get through."""
-        if not booking.exists():
-            with self._riding_out_failure():
-                wait = float(
-                    self._book([self._prefix + key, f"{self._prefix}{key}:booked"], [DOWNLOAD_BYTES_PER_SECOND])
-                )
-                if wait <= 0:
-                    return True
-                booking.write_text(str(time.time() + wait))
-            return False
-        if time.time() < float(booking.read_text() or 0):
-            return False
-        booking.unlink()
-        return True
 
     def _fetch(self, key: str) -> bytes | None:
         with self._riding_out_failure():
@@ -192,13 +156,6 @@ class RedisTransport:
             raise RainbowxError(f"Redis at {without_secrets(self._url)} refuses: {error}") from None
         except (redis.RedisError, OSError):
             time.sleep(0.05)
-
-
-def _is_own_folder(path: Path) -> bool:
-    with suppress(OSError):
-        path.mkdir(mode=0o700, exist_ok=True)
-        return path.lstat().st_uid == os.getuid()
-    return False
 
 
 def _blocking(seconds: float) -> float:

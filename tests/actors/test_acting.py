@@ -6,7 +6,7 @@ import toys
 from rainbowx_agent import devices
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import TRANSITION
+from rainbowx_core.messages import TRANSITION, Roster
 from rigs import Roles
 
 FIVE_ARMS = {"env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
@@ -52,7 +52,7 @@ def test_every_actor_switches_to_new_weights_by_itself_late_joiners_too(settings
 
 
 def test_no_two_environments_share_a_seed_or_their_random_actions():
-    roles = Roles(toys.Bandit, FIVE_ARMS)
+    roles = Roles(toys.Bandit, FIVE_ARMS | {"actor.envs": 16})
     roles.publish(Network(roles.settings, roles.spec), updates=0)
     actors = [roles.make("actor", index, restarts) for index in range(3) for restarts in range(2)]
     seeds = {env.np_random_seed for role in [*actors, roles.make("actor", 9)] for env in role.envs.envs}
@@ -76,6 +76,22 @@ def test_apex_explorers_fill_the_papers_ladder():
     actors[1]._pull()
     np.testing.assert_allclose(sorted([*actors[0].epsilon, *actors[1].epsilon]), [0.4**k for k in range(8, 0, -1)])
     assert randomness[0] > 0.15 > 0.05 > randomness[-1]
+
+
+def test_actors_that_join_and_leave_share_the_environments_and_the_ladder(monkeypatch):
+    monkeypatch.setattr("rainbowx_actors.actor.ROSTER_SECONDS", 0)
+    roles = Roles(toys.Bandit, FIVE_ARMS | {"agent.name": "apex"})
+    roles.publish(forcing(roles, 2))
+    actors = {index: roles.make("actor", index) for index in (0, 7_000_001, 4_000_000, 9_000_002)}
+    for joined in ([4_000_000, 7_000_001, 9_000_002], [9_000_002], []):
+        roles.channel.publish(Roster(1, joined))
+        present = [actors[index] for index in (0, *joined)]
+        for actor in present:
+            actor._pull()
+            actor.upkeep()
+        ladder = [0.4 ** (1 + 7 * rung / 15) for rung in reversed(range(16))]
+        np.testing.assert_allclose(sorted(np.concatenate([actor.epsilon for actor in present])), ladder)
+        assert len(roles.block_from(present[-1]).priorities) // 4 == 64 * 16 // len(present)
 
 
 def test_an_illegal_action_is_never_taken_though_it_looks_best():

@@ -132,6 +132,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
         page.goto(address)
         expect(page.locator("#condition")).to_have_text("running")
         expect(page.locator("#name")).to_have_text(HOSTILE)
+        expect(page.locator("#about")).to_contain_text(re.compile("CartPole-v1 · (cpu|cuda)"))
         expect(page.locator("#advice")).to_contain_text("is the bottleneck")
         expect(page.locator(".chart", has_text="Return against steps").locator(".legend")).to_contain_text(
             re.compile(r"eval \d")

@@ -90,8 +90,9 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
     learner.suspend()  # so that the run cannot finish in the meantime
     extra = start("actors")
     watch.until(lambda: watch.row["actors"] == 2 and page() == ["running"], "a second actor")
+    watch.until(lambda: watch.row["envs"] == 16 and watch.row["actors"] == 2, "both actors' share of the environments")
     down({"extra": extra})
-    watch.until(lambda: watch.row["actors"] == 1 and len(watch.roles) == 4)
+    watch.until(lambda: watch.row["actors"] == 1 and watch.row["envs"] == 16 and len(watch.roles) == 4)
     assert [name for name in ROLES if not healthy(name)] == []
     learner.resume()
     watch.until(lambda: watch.row["updates"])

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 
 from rainbowx_agent import kernels
 from rainbowx_core.errors import RainbowxError
-from rainbowx_learner.cache import frame_ring, tile_ring
+from rainbowx_learner.cache import memory, tile_ring
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
 
@@ -20,6 +20,10 @@ def threads(request):
     torch.set_num_threads(request.param)
     yield
     torch.set_num_threads(before)
+
+
+def small_ring(kind, row_bytes=7056, device=CPU, warn=pytest.fail):
+    return kind(400, row_bytes, *([2] if kind is TileRing else []), device, warn)
 
 
 def check_against_a_dictionary(ring, frame_bytes, kept, device=CPU):
@@ -48,7 +52,7 @@ def check_against_a_dictionary(ring, frame_bytes, kept, device=CPU):
 
 @pytest.mark.parametrize(("kind", "frame_bytes"), [(FrameRing, 56), (TileRing, 7056), (TileRing, 64 * 64 * 3 + 8)])
 def test_the_cache_is_exact_as_it_wraps_and_grows_and_after_it_is_cleared(kind, frame_bytes, threads):
-    ring = kind(400, -(-frame_bytes // 56) * 56, CPU, pytest.fail)
+    ring = small_ring(kind, -(-frame_bytes // 56) * 56)
     for kept in (900, 350):
         check_against_a_dictionary(ring, frame_bytes, kept)
         assert ring.nbytes < 2.2 * 900 * frame_bytes  # freed pages are used again
@@ -56,7 +60,7 @@ def test_the_cache_is_exact_as_it_wraps_and_grows_and_after_it_is_cleared(kind, 
 
 
 def test_frames_that_repeat_take_a_tenth():
-    ring, frames = TileRing(10_000, 7056, CPU, pytest.fail), torch.zeros(10_000, 7056, dtype=torch.uint8)
+    ring, frames = TileRing(10_000, 7056, 2, CPU, pytest.fail), torch.zeros(10_000, 7056, dtype=torch.uint8)
     frames[torch.arange(10_000), torch.randint(7056, (10_000,))] = 200
     ring.add(0, frames, 0)
     assert ring.nbytes < frames.numel() / 10
@@ -64,8 +68,8 @@ def test_frames_that_repeat_take_a_tenth():
 
 def test_frames_that_outgrow_the_memory_go_to_a_file_and_none_is_lost(monkeypatch, tmp_path):
     warnings = []
-    ring = TileRing(400, 7056, CPU, warnings.append)
-    monkeypatch.setattr(frame_ring, "available_memory", lambda: 1_000_000)
+    ring = small_ring(TileRing, warn=warnings.append)
+    monkeypatch.setattr(memory, "available_memory", lambda: 1_000_000)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     check_against_a_dictionary(ring, 7056, 1500)
     assert str(tmp_path) in warnings[0] and not list(tmp_path.iterdir())

@@ -1,19 +1,21 @@
-"""These need a GPU."""
+"""The CUDA path, on the machine's card if it has one and otherwise on a pretend one."""
 
 import pytest
 import torch
-from test_cache import check_against_a_dictionary
+from test_cache import check_against_a_dictionary, small_ring
 from test_update import filled_update
 
 import rainbowx
 import toys
-from rainbowx_learner.cache import frame_ring
+from rainbowx.bench import measure
+from rainbowx_learner.cache import memory
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
 from rainbowx_learner.update import Update
 from rigs import quick_train
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
+slow_without_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 CUDA = torch.device("cuda:0")
 
 
@@ -63,19 +65,20 @@ def test_a_new_target_and_a_new_learning_rate_take_effect():
 @pytest.mark.parametrize("share", [0.7, 0])
 @pytest.mark.parametrize("kind", [FrameRing, TileRing])
 def test_the_cache_is_exact_on_the_card_and_on_the_host(kind, share, monkeypatch):
-    monkeypatch.setattr(frame_ring, "GPU_SHARE", share)
-    ring = kind(400, 7056, CUDA, print)
+    monkeypatch.setattr(memory, "GPU_SHARE", share)
+    ring = small_ring(kind, 7056, CUDA, print)
     check_against_a_dictionary(ring, 7056, 900, CUDA)
     assert ring.rows.is_cuda == bool(share)
 
 
 def test_a_cache_that_outgrows_the_card_moves_to_the_host(monkeypatch):
-    ring = TileRing(400, 7056, CUDA, print)
-    monkeypatch.setattr(frame_ring, "GPU_SHARE", 0)
+    ring = small_ring(TileRing, 7056, CUDA, print)
+    monkeypatch.setattr(memory, "GPU_SHARE", 0)
     check_against_a_dictionary(ring, 7056, 900, CUDA)
     assert ring.pages.is_cpu
 
 
+@slow_without_a_card
 @pytest.mark.parametrize("norm", ["spectral", "layer"])
 def test_btr_learns_with_its_actors_on_the_gpu(norm):
     settings = {"agent.convolutions": "impala", "agent.impala_norm": norm, "actor.device": "cuda"}
@@ -83,9 +86,14 @@ def test_btr_learns_with_its_actors_on_the_gpu(norm):
     assert result.best_return == 1
 
 
-@pytest.mark.parametrize("kind", ["nested", "colour_last"])
+@pytest.mark.parametrize("kind", ["nested", pytest.param("colour_last", marks=slow_without_a_card)])
 def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(kind):
     result = quick_train(lambda: toys.Signal(kind), "run", device="cuda")
     for steps, device in ((2800, "cpu"), (3100, "cuda")):
         rainbowx.resume(result, env=lambda: toys.Signal(kind), steps=steps, device=device, serial=True, quiet=True)
         assert rainbowx.evaluate(result, env=lambda: toys.Signal(kind), weights="latest")["mean_return"] == 1
+
+
+def test_the_learners_benchmark_names_the_card():
+    figures = measure("learner", {"env.id": "CartPole-v1", "learner.device": "cuda", "replay.capacity": 500}, 0.1, None)
+    assert figures["device"] == torch.cuda.get_device_properties(0).name and figures["samples_per_second"] > 0

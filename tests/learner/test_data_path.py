@@ -76,7 +76,7 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
     for turn in range(40):
         if turn % 25 == 0:
             roles.channel.receive([Request])
-            feed = Feed(roles.settings, roles.spec, roles.channel, CPU)
+            feed = Feed(roles.plan, roles.channel, CPU)
         service._insert(roles.block_from(actors[turn % 3 % 2]))
         batches = None
         while batches is None:
@@ -112,7 +112,7 @@ def test_the_actor_and_the_learner_give_the_same_priority(head):
     roles.publish(update.online, env_steps=15_000)  # half of the actions are random
     block, service = roles.block_from(roles.make("actor")), roles.make("replay")
     service._insert(block)
-    feed = Feed(roles.settings, roles.spec, roles.channel, CPU)
+    feed = Feed(roles.plan, roles.channel, CPU)
     service.step(0)
     reply = roles.channel.receive([Reply])
     roles.channel.send(reply)
@@ -174,7 +174,7 @@ def test_actors_that_outrun_the_learner_do_not_keep_it_from_training(monkeypatch
     roles = Roles(toys.Chain, {"replay.min_size": 1, "replay.samples_per_insert": 0})
     roles.publish(Network(roles.settings, roles.spec), updates=0)
     block, service = roles.block_from(roles.make("actor")), roles.make("replay")
-    feed, numbers = Feed(roles.settings, roles.spec, roles.channel, CPU), iter(range(10**6))
+    feed, numbers = Feed(roles.plan, roles.channel, CPU), iter(range(10**6))
     for _ in range(5):
         for _ in range(20):  # blocks on offer for each request
             roles.channel.send(replace(block, number=next(numbers)))

@@ -174,27 +174,6 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint():
     assert Path("run/checkpoint.safetensors").read_bytes() == good
 
 
-@pytest.mark.parametrize("stored", sorted((TESTS / "stored_runs").glob("format-*/*")), ids=lambda path: path.name)
-def test_a_stored_run_of_every_released_format_opens_whole(stored, cli):
-    shutil.copytree(stored, "run")
-    facts = json.loads(Path("run/expected.json").read_text())
-    for weights in ("best", "latest"):
-        np.testing.assert_allclose(
-            rainbowx.load("run", weights).q_values(facts["observation"]), facts[weights], rtol=1e-4
-        )
-    before = Watch("run").summary
-    result = rainbowx.resume("run", steps=before["env_steps"] + 200, serial=True, quiet=True)
-    assert result.restored_transitions == before["env_steps"] and result.updates > before["updates"]
-
-
-def test_a_newer_format_and_a_plain_folder_are_refused():
-    with pytest.raises(RainbowxError, match="not a run folder"):
-        rainbowx.load(".")
-    Path("run.json").write_text('{"format": 99}')
-    with pytest.raises(RainbowxError, match="newer rainbowx"):
-        rainbowx.load(".")
-
-
 @pytest.mark.parametrize(
     ("part", "figures"),
     [

@@ -1,41 +1,10 @@
 """The learner's cache of frames, as plain rows."""
 
-import os
-import tempfile
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from rainbowx_core.errors import RainbowxError
-from rainbowx_core.machine import available_memory
-from rainbowx_core.sizing import GPU_SHARE
-
-Warn = Callable[[str], object]
-
-
-def allocate(rows: int, row_bytes: int, device: torch.device, warn: Warn) -> Tensor:
-    """On `device` if it fits, else in host memory, else in a temporary file: a cache that grows must not end a run."""
-    nbytes = rows * row_bytes
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        if nbytes <= GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
-            return torch.empty(rows, row_bytes, dtype=torch.uint8, device=device)
-        warn(f"The learner's {nbytes / 1e9:.1f} GB of frames do not fit the GPU, so they are gathered on the host.")
-    if nbytes <= available_memory():
-        # NumPy asks for huge pages, which are much quicker to fill for the first time and to gather from.
-        return torch.from_numpy(np.empty((rows, row_bytes), np.uint8))
-    folder = os.environ.get("TMPDIR", "/var/tmp")  # /tmp is often memory itself
-    shortage = f"The learner's {nbytes / 1e9:.1f} GB of frames do not fit in memory"
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            os.posix_fallocate(file.fileno(), 0, nbytes)  # so that a full disk shows now, and not as a crash
-            mapped = np.memmap(file, np.uint8, "r+", shape=(rows, row_bytes))
-    except OSError as error:
-        raise RainbowxError(f"{shortage}, nor in {folder}: {error.strerror}. Lower replay.capacity.") from error
-    warn(f"{shortage}, so they are kept in a file in {folder}, which is slower.")
-    return torch.from_numpy(mapped)
+from rainbowx_learner.cache.memory import Warn, allocate, on_host
 
 
 class FrameRing:
@@ -61,7 +30,7 @@ class FrameRing:
         """Store host `frames` from address `start`, keeping every frame from address `oldest` on."""
         needed = start + len(frames) - oldest
         if needed > len(self.rows):
-            self._grow(int(needed * 1.25), oldest)
+            self._grow(needed, oldest)
         self._write(start, frames)
         self.cursor = start + len(frames)
 
@@ -84,9 +53,10 @@ class FrameRing:
         self.rows[first : first + head] = frames[:head]
         self.rows[: len(frames) - head] = frames[head:]
 
-    def _grow(self, rows: int, address: int) -> None:
-        old = self.rows
-        self.rows = allocate(rows, old.shape[1], old.device, self.warn)
+    def _grow(self, needed: int, address: int) -> None:
+        device = self.rows.device
+        self.rows = old = on_host(self.rows, self.warn)
+        self.rows = allocate(int(needed * 1.25), old.shape[1], device, self.warn, fewest=needed)
         while address < self.cursor:
             piece = old[address % len(old) :][: self.cursor - address]
             self._write(address, piece)

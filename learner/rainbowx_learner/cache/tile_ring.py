@@ -16,8 +16,9 @@ from torch.nn.functional import pad
 
 from rainbowx_agent.kernels import run_by_rows
 from rainbowx_core.machine import available_memory
-from rainbowx_core.sizing import PAGE_TILES, TILE_BYTES, USUAL_TILE_SHARE, code_bytes, most_pages
-from rainbowx_learner.cache.frame_ring import FrameRing, Warn, allocate
+from rainbowx_core.sizing import PAGE_TILES, TILE_BYTES, code_bytes, most_pages
+from rainbowx_learner.cache.frame_ring import FrameRing
+from rainbowx_learner.cache.memory import Warn, allocate, on_host
 
 WORDS = TILE_BYTES // 4
 PAGE_BYTES = PAGE_TILES * TILE_BYTES
@@ -26,15 +27,12 @@ _MIXERS = np.random.default_rng(0).integers(2**63, size=WORDS) | 1
 
 
 class TileRing(FrameRing):
-    def __init__(self, rows: int, row_bytes: int, device: torch.device, warn: Warn) -> None:
+    def __init__(self, rows: int, row_bytes: int, pages: int, device: torch.device, warn: Warn) -> None:
         super().__init__(rows, code_bytes(row_bytes), device, warn)
         self.tiles = row_bytes // TILE_BYTES  # in a frame
-        # Host memory costs nothing until it is written to, and freed pages are used again first.
-        pages = most_pages(rows, row_bytes)
-        pages = (
-            int(pages * USUAL_TILE_SHARE) if self.rows.is_cuda else min(pages, available_memory() // 2 // PAGE_BYTES)
-        )
-        self.pages = allocate(max(2, pages), PAGE_BYTES, self.rows.device, warn)
+        if not self.rows.is_cuda:  # host memory costs nothing until it is written to, and freed pages are used first
+            pages = max(pages, min(most_pages(rows, row_bytes), available_memory() // 2 // PAGE_BYTES))
+        self.pages = allocate(pages, PAGE_BYTES, self.rows.device, warn)
         self._open = np.empty((PAGE_TILES, WORDS), np.uint32)  # the newest page's tiles
         self._table = np.empty(SLOTS, np.int32)  # a hash table of their codes
         self.clear()
@@ -67,7 +65,7 @@ class TileRing(FrameRing):
             self._live[-1][1] = start + done
         super().add(start, torch.from_numpy(rows.view(np.uint8)), oldest)
         if self.rows.device != self.pages.device:  # one of them has outgrown the card
-            self.rows, self.pages = self.rows.cpu(), self.pages.cpu()
+            self.rows, self.pages = on_host(self.rows, self.warn), on_host(self.pages, self.warn)
 
     def gather(self, places: Tensor, out: Tensor) -> None:
         if self.pages.is_cuda:
@@ -81,8 +79,9 @@ class TileRing(FrameRing):
             self._free.append(self._live.popleft()[0])
         if not self._free:
             if self._pages_touched == len(self.pages):  # frames repeat less than was planned for
-                old = self.pages
-                self.pages = allocate(len(old) * 3 // 2, PAGE_BYTES, old.device, self.warn)
+                device = self.pages.device
+                self.pages = old = on_host(self.pages, self.warn)
+                self.pages = allocate(len(old) * 3 // 2, PAGE_BYTES, device, self.warn, fewest=len(old) + 1)
                 self.pages[: len(old)] = old
             self._free.append(self._pages_touched)
             self._pages_touched += 1

@@ -47,6 +47,21 @@ def test_the_preset_follows_from_the_environment(env, preset):
     assert resolve(env=env).run.preset == preset
 
 
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("None", None),
+        ("(3, 4)", (3, 4)),
+        ("[None, True]", [None, True]),
+        ('"None"', "None"),
+        ("1,2", "1,2"),
+        ("(a)", "(a)"),
+    ],
+)
+def test_a_value_may_be_typed_as_in_python(typed, value):
+    assert parse_assignments([f"env.kwargs.x={typed}"]) == {"env.kwargs.x": value}
+
+
 def test_unclipped_rewards_never_meet_a_fixed_support():
     assert resolve(env="pong").agent.support == (-10, 10)
     assert resolve("env.clip_rewards=False", env="pong").agent.support == "auto"
@@ -60,7 +75,8 @@ def test_the_defaults_fit_the_machine(monkeypatch):
     assert settings.actor.count > 1 and settings.actor.count + settings.learner.threads == 16
 
 
-def test_more_actors_divide_the_environments_unless_asked_otherwise():
+def test_more_actors_divide_the_environments_unless_asked_otherwise(monkeypatch):
+    monkeypatch.setattr(machine, "available_memory", lambda: 10**10)
     assert [resolve(f"actor.count={count}").actor.envs for count in (1, 4, 40)] == [16, 4, 1]
     assert resolve("actor.count=4", "actor.envs=7").actor.envs == 7
     assert resolve("actor.count=4", env="pong").actor.envs == 16

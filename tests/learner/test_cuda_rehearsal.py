@@ -143,8 +143,9 @@ def fill(ring, frames, frame_bytes):
 def test_a_cache_that_fits_the_card_stays_on_it(shape, atari, overfill, share):
     spec = Spec((Leaf((), "image", "uint8", shape),), 2)
     settings = settings_of("pixels", {"replay.capacity": 40_000 if atari else 6_000})
-    with pretend_card(int(sizing.cache_bytes(settings, spec, atari) / share)):
+    with pretend_card(int(sizing.cache_bytes(settings, spec, atari) / share)) as card:
         ring = make_cache(settings, spec, atari, CUDA, warn=pytest.fail)
+        assert card.used == sizing.cache_bytes(settings, spec, atari)
         fill(ring, int(overfill * sizing.ring_frames(settings)), spec.frame_bytes)
         assert ring.rows.is_cuda
 

@@ -112,7 +112,7 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
     policy = rainbowx.load("run", "latest")
     assert policy.origin["updates"] == watch.summary["updates"] and policy.act([0.0]) == 1
 
-    join(1, cpus=4)  # room for more actors than were asked for
+    join(1, cpus=3)  # room for more actors than were asked for
     watch.command = on_head("resume", "run")
     watch.until(lambda: watch.row["launch"] == 1 and watch.row["actors"] >= 2)
     watch.advances()
@@ -120,7 +120,6 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
     ours = [*watch.command.family(), *(psutil.Process(role["pid"]) for role in watch.roles.values())]
     watch.command.process.kill()
     until(lambda: not any(map(is_running, ours)), what="the end of every worker")
-    cluster.hosts.power_off(1)
 
 
 def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, spawn):

@@ -1,7 +1,6 @@
 """Training from Python. The commands take their options from these functions' parameters."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from rainbowx.options import resume_from, train_from
 from rainbowx.result import PathLike, Result
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.imports import importable_name
 
 
 def train(
@@ -39,7 +39,7 @@ def train(
     from rainbowx_actors.envs.source import UNNAMED, registered_factory
 
     if callable(env):
-        return train_from(options | {"env": _importable_name(env) or UNNAMED}, started, env)
+        return train_from(options | {"env": importable_name(env) or UNNAMED}, started, env)
     if not (env is None or isinstance(env, str)):
         raise RainbowxError("Pass an id or a function that makes the environment: each actor needs its own copies.")
     # The caller may have registered the id, in a script or a notebook that no worker will run.
@@ -68,10 +68,3 @@ def resume(
 
     factory = env or registered_factory(RunFolder(os.path.expanduser(folder)).read_start()[0].env.id)
     return resume_from(options | {"env": None}, started, factory)
-
-
-def _importable_name(function: Callable) -> str | None:
-    """`module:name` if `eval` and `resume` will find the function by it."""
-    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    importable = module != "__main__" and getattr(sys.modules.get(module), name, None) is function
-    return f"{module}:{name}" if importable else None

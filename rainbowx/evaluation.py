@@ -9,12 +9,18 @@ from typing import Any
 import numpy as np
 
 from rainbowx.policy import Which, load
-from rainbowx_actors.envs.source import AtariGame, find_source, protocol
+from rainbowx.prepare.asked import Values, revise
+from rainbowx_actors.envs.probe import Probe, probe
+from rainbowx_actors.envs.source import UNNAMED, AtariGame, find_source, protocol
 from rainbowx_actors.envs.vector import make_vector
-from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
+from rainbowx_actors.episodes import Episodes, play, side_by_side
 from rainbowx_actors.film import Film
+from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.imports import importable_name
 from rainbowx_core.intervals import margin
+from rainbowx_core.run_folder import RunFolder
+from rainbowx_core.settings import KEYS, Settings
 from rainbowx_dashboard.reports.published import human_normalised
 
 
@@ -27,18 +33,24 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     env: Callable[[], Any] | None = None,
 ) -> dict[str, Any]:
-    """Play whole episodes, as `rainbowx eval --json` does. `env` is needed only if its function cannot be imported."""
+    """Play whole episodes, as `rainbowx eval --json` does. `env` makes the environment, in place of the run's."""
     if (episodes is not None and episodes < 1) or seed < 0:
         raise RainbowxError("There must be at least one episode, and the seed must not be negative.")
     policy = load(folder, weights)
     acting, settings = policy.acting, policy.settings
-    source = find_source(settings.env, env)
-    count = episodes or settings.eval.confirm_episodes
+    count, generators = episodes or settings.eval.confirm_episodes, OwnGenerators()
+    with generators:
+        source = find_source(settings.env, env)
+    found = probe(source, acting.spec)
+    if env:
+        settings = _settings_for(env, found, settings, RunFolder(os.path.expanduser(folder)).read_start()[1].asked)
     if video:
-        _write_video(Film(source, acting, settings), Path(video), seed)
-    played, side_by_side = Episodes(), min(count, max(settings.actor.envs, settings.eval.episodes), MAX_ENVS)
-    with closing(make_vector(source, side_by_side, acting.spec)) as envs:
-        for _ in play(acting, envs, settings, count, np.random.default_rng(seed), played):
+        with generators:
+            _write_video(Film(source, acting, settings), Path(video), seed)
+    played, rng = Episodes(), np.random.default_rng(seed)
+    copies = side_by_side(min(count, max(settings.actor.envs, settings.eval.episodes)), found.counts_resets)
+    with generators, closing(make_vector(source, copies, rng, acting.spec)) as envs:
+        for _ in play(acting, envs, settings, count, rng, played):
             pass
     spread = margin(played.returns, 0.975) if count > 1 else None
     return {
@@ -50,8 +62,17 @@ def evaluate(
         "returns": played.returns,
         "lengths": played.lengths,
         **policy.origin,
-        "protocol": protocol(settings, source) | {"seed": seed},
+        "protocol": protocol(settings, source, found.reward_wrappers) | {"seed": seed},
     }
+
+
+def _settings_for(env: Callable[[], Any], found: Probe, settings: Settings, asked: Values) -> Settings:
+    """Another environment has its own name, and its own limit of steps unless the user has set one."""
+    key = "eval.max_episode_steps"
+    limit = found.max_episode_steps or max(settings.eval.max_episode_steps, KEYS[key].default)
+    return revise(
+        settings, {"env.id": importable_name(env) or found.registered_id or UNNAMED, key: asked.get(key, limit)}
+    )
 
 
 def _write_video(film: Film, path: Path, seed: int) -> None:

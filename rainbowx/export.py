@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from rainbowx.policy import Which, load
 from rainbowx_agent.acting import ActingPolicy
+from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.run_folder import write_atomically
+from rainbowx_core.spec import MASK
 
 
 class _QValues(nn.Module):
@@ -23,9 +25,13 @@ class _QValues(nn.Module):
 
     def forward(self, leaves: list[Tensor], action_mask: Tensor | None = None) -> Tensor:
         stacks = [leaf if self.acting.frame_stack > 1 else leaf[:, None] for leaf in leaves]
+        spec = self.acting.spec
+        if spec.mask_source == "observation":
+            action_mask = stacks[[leaf.path for leaf in spec.leaves].index((MASK,))].flatten(1)[:, -spec.actions :]
         return self.acting.evaluate(stacks, None if action_mask is None else action_mask != 0)[1]
 
 
+@plain_torch()
 def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], weights: Which = "best") -> list[str]:
     """Returns the names of the model's inputs. Its output is `q_values`."""
     if not find_spec("onnxscript"):
@@ -36,8 +42,9 @@ def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], we
     leaves = [
         torch.zeros(*lead, *leaf.shape, dtype=getattr(torch, leaf.declared or leaf.dtype)) for leaf in spec.leaves
     ]
-    mask = torch.ones(2, spec.actions, dtype=torch.int8) if spec.masked else None
-    names = [leaf.name for leaf in spec.leaves] + ["action_mask"] * spec.masked
+    takes_mask = spec.masked and spec.mask_source != "observation"
+    mask = torch.ones(2, spec.actions, dtype=torch.int8) if takes_mask else None
+    names = [leaf.name for leaf in spec.leaves] + ([MASK] if takes_mask else [])
     batch = {0: torch.export.Dim("batch")}
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -47,7 +54,7 @@ def export_onnx(folder: str | os.PathLike[str], path: str | os.PathLike[str], we
             (leaves, mask),
             input_names=names,
             output_names=["q_values"],
-            dynamic_shapes=([batch] * len(leaves), batch if spec.masked else None),
+            dynamic_shapes=([batch] * len(leaves), batch if takes_mask else None),
             dynamo=True,
             verbose=False,
         )

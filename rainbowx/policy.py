@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from rainbowx_agent.acting import ActingPolicy
+from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_agent.weights import decode
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.run_folder import RunFolder, read_metadata
 from rainbowx_core.settings import Settings
-from rainbowx_core.spec import FrameBuffer
+from rainbowx_core.spec import MASK, FrameBuffer
 
 Which = Literal["best", "latest"]
 
@@ -36,16 +37,19 @@ class Policy:
         buffer = FrameBuffer(spec, self.acting.frame_stack)
         buffer.write(0 if len(buffer.frames) == 1 else slice(None), observation)
         buffer.check()
+        if action_mask is None and spec.mask_source == "observation":
+            action_mask = observation[MASK]
         legal = None if action_mask is None else torch.from_numpy(spec.read_mask(action_mask))
         with torch.inference_mode():
             leaves = [torch.from_numpy(column[None]) for _, column in buffer.columns]
             return self.acting.evaluate(leaves, legal)[1][0].numpy()
 
     def act(self, observation: Any, action_mask: Any = None) -> int:
-        """An element of the environment's action space. `action_mask` is `info["action_mask"]`."""
-        if action_mask is None and self.acting.spec.masked:
-            raise RainbowxError('This agent was trained with masks: call act(observation, info["action_mask"]).')
-        return int(self.q_values(observation, action_mask).argmax()) + self.acting.spec.action_start
+        """An element of the environment's action space. A mask that is part of the observation need not be given."""
+        spec = self.acting.spec
+        if action_mask is None and spec.masked and spec.mask_source != "observation":
+            raise RainbowxError(f"This agent was trained with masks: call act(observation, {spec.mask_name}).")
+        return int(self.q_values(observation, action_mask).argmax()) + spec.action_start
 
 
 def load(folder: str | os.PathLike[str], weights: Which = "best") -> Policy:
@@ -67,7 +71,7 @@ def load(folder: str | os.PathLike[str], weights: Which = "best") -> Policy:
             raise RainbowxError(f"{run.path} has no weights yet.")
         weights, counts = "latest", decode(data, settings.agent)
         tensors = {name.removeprefix("online."): counts[name] for name in counts if name.startswith("online.")}
-    with torch.random.fork_rng(devices=[]):
+    with OwnGenerators():
         acting = ActingPolicy(settings, manifest.spec)
     try:
         acting.network.load_state_dict(tensors)

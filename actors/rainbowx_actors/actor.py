@@ -75,7 +75,7 @@ class Actor(Role):
 
     def _open_environments(self) -> None:
         count = self._share_of_environments()
-        self.envs = make_vector(self.source, count, self.spec)
+        self.envs = make_vector(self.source, count, self.rng, self.spec)
         self.policy.begin(self.envs.reset(self.rng))
         self.builder = BlockBuilder(self.settings, count, self.spec.frame_bytes, self.policy.network.head.atoms)
         self.scores = np.zeros(count)  # of the episodes under way
@@ -87,6 +87,8 @@ class Actor(Role):
             policy.draw_noise(self.generator)
         self.steps_on_draw += 1
         choice = policy.act(self.epsilon, self.rng)
+        if self.settings.agent.bursts:
+            choice = policy.add_bursts(choice, self.settings.agent.bursts, self.rng)
         step = self.envs.step(choice.actions)
         # No one acts on an episode's last observation, but it is bootstrapped from.
         final_best = policy.best_outputs_after(step.final_frames, step.truncated) if step.truncated.any() else None
@@ -111,7 +113,8 @@ class Actor(Role):
 
     def _epsilon(self, stamp: Stamp) -> float | np.ndarray:
         agent, envs = self.settings.agent, self.envs.count
-        if stamp.updates == 0:
+        # Until the first reward all values are equal, and their errors would make a policy that stays put.
+        if stamp.updates == 0 or (agent.bursts and not stamp.rewarded):
             return 1.0
         if agent.exploration == "decay":
             return ramp(1.0, agent.epsilon_final, stamp.env_steps, agent.epsilon_steps)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rainbowx_actors.envs.vector import Step
 from rainbowx_agent.acting import Choice
 from rainbowx_agent.network import Network
+from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.messages import TRANSITION, Block
 from rainbowx_core.settings import Settings
 
@@ -32,7 +33,9 @@ class BlockBuilder:
                 ("action", "i4"),
                 ("reward", "f8"),
                 ("history", "i2"),
-                ("terminal", "?"),
+                ("random", "?"),  # the action was not the policy's
+                ("ended", "?"),
+                ("terminal", "?"),  # the return ends, if not the episode
                 ("truncated", "?"),
                 ("taken", "f4", (atoms,)),  # the outputs for the action taken
                 ("best", "f4", (atoms,)),  # for the greedy action
@@ -53,13 +56,16 @@ class BlockBuilder:
     def add(self, frames: np.ndarray, choice: Choice, step: Step, final_best: np.ndarray | None) -> None:
         """Record that `choice`, made on `frames`, led to `step`. `final_best` has a row for each truncation."""
         env = self.settings.env
+        if not self.length:  # no stack reaches back before the first frame, but the statistics see every frame
+            self.frames[:, : self.lead] = frames[:, None]
         self.frames[:, self.lead + self.length] = frames
         now = self.columns[:, self.length]
         now["action"], now["history"] = choice.actions, self._history
+        now["random"] = choice.actions != choice.greedy
         now["taken"], now["best"] = choice.outputs_for(choice.actions), choice.outputs_for(choice.greedy)
         now["reward"] = step.rewards.clip(-1, 1) if env.clip_rewards else step.rewards
         now["terminal"] = step.terminated | step.life_lost if env.terminal_on_life_loss else step.terminated
-        now["truncated"] = step.truncated
+        now["truncated"], now["ended"] = step.truncated, step.ended
         if final_best is not None:
             now["final_best"][step.truncated] = final_best
             for row in np.flatnonzero(step.truncated).tolist():
@@ -67,6 +73,7 @@ class BlockBuilder:
         self._history = np.where(step.ended, 0, np.minimum(self._history + 1, self.lead))
         self.length += 1
 
+    @plain_torch()
     def cut(self, network: Network, updates: int = 0) -> Block:
         """Call when `full`."""
         transitions, bootstrap = self._transitions()
@@ -75,6 +82,8 @@ class BlockBuilder:
             arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
             tensors = (torch.from_numpy(array.copy()).flatten(0, 1).to(network.device) for array in arrays)
             priorities = network.head.loss_and_priority(*tensors)[1].cpu().numpy()
+            if network.head.adapts and not network.head.fitted.any():
+                priorities = priorities.clip(max=1)  # large rewards must not crowd the others out of the first fit
         else:
             priorities = np.ones(transitions.size, np.float32)
 
@@ -83,9 +92,10 @@ class BlockBuilder:
             places = [row * self.frames.shape[1] + self.lead + step + 1 for row, step in self.final_frames]
             frames = np.insert(frames, places, list(self.final_frames.values()), axis=0)
         compressed = self._compressor.compress(frames.data)
+        episodes = int(self.columns["ended"][:, : self.steps].sum())
         self._carry_over()
         self.blocks += 1
-        block = Block(compressed, len(frames), transitions.tobytes(), priorities.tobytes())
+        block = Block(compressed, len(frames), transitions.tobytes(), priorities.tobytes(), episodes=episodes)
         return replace(block, checksum=block.expected_checksum(), sender=self.id, number=self.blocks, updates=updates)
 
     def _transitions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -93,6 +103,8 @@ class BlockBuilder:
         columns, steps, gamma = self.columns, self.steps, self.settings.agent.gamma
         envs = np.arange(len(columns))[:, None]
         closes = columns["terminal"] | columns["truncated"]
+        if self.settings.agent.cut_at_random:  # Watkins 1989. What follows says nothing of the policy's return.
+            closes[:, :-1] |= columns["random"][:, 1:]
         reward, length = np.zeros((len(columns), steps)), np.zeros((len(columns), steps), np.int64)
         still_open = np.ones(reward.shape, bool)
         for k in range(self.n_step):

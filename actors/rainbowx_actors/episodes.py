@@ -24,6 +24,11 @@ class Episodes:
         return statistics.fmean(self.returns)
 
 
+def side_by_side(wanted: int, counts_resets: bool) -> int:
+    """Copies of an environment that goes through scenarios would each play the first few, so one plays them all."""
+    return 1 if counts_resets else min(wanted, MAX_ENVS)
+
+
 def play(
     policy: ActingPolicy, envs: Vector, settings: Settings, count: int, rng: np.random.Generator, episodes: Episodes
 ) -> Iterator[np.ndarray]:

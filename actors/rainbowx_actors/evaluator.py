@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 
 from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.vector import make_vector
-from rainbowx_actors.episodes import MAX_ENVS, Episodes, play
+from rainbowx_actors.episodes import Episodes, play, side_by_side
 from rainbowx_actors.film import Film, record_clip
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.devices import find_device
@@ -31,7 +31,8 @@ class Evaluator(Role):
         self.film_seconds = 0.6  # what the last clip took; a guess at first
         self.watcher: Watcher | None = None
         self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
-        self.envs = make_vector(source, min(self.settings.eval.episodes, MAX_ENVS), self.spec)
+        count = side_by_side(self.settings.eval.episodes, plan.counts_resets)
+        self.envs = make_vector(source, count, self.rng, self.spec)
         self.episodes = self.settings.eval.episodes
         self.evaluated_at = self.plan.env_steps
         self.under_way: Iterator[object] | None = None
@@ -67,7 +68,7 @@ class Evaluator(Role):
             # own repeat of them would reach it too. Two means differ by √2 times the error of one.
             episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
             confirmed = episodes.mean - 2**0.5 * margin(episodes.returns, 0.975) >= goal
-        while not self.channel.send(Evaluation(weights, episodes.returns, confirmed), timeout=0.1):
+        while not self.channel.send(Evaluation(weights, episodes.returns, confirmed, episodes.cut_short), timeout=0.1):
             yield True
         if not confirmed and self._clip_is_due(weights.stamp):
             yield from self._film(weights.stamp, statistics.fmean(episodes.lengths))

@@ -33,7 +33,7 @@ class Film:
             self.twin = AtariVector(source, 1, grayscale=False, img_height=210, img_width=160)
             self.fps = 15.0
         else:
-            self.envs = GymVector(source, 1, policy.spec, **source.rendering_arguments())
+            self.envs = GymVector(source, 1, np.random.default_rng(0), policy.spec, **source.rendering_arguments())
             self.fps = float(self.envs.envs[0].metadata.get("render_fps") or 15)
 
     def play(self, seed: int) -> Iterator[Picture]:

@@ -9,8 +9,11 @@ from torch import Tensor
 
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_agent.network import Draw, Network
+from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.settings import Precision, Settings
 from rainbowx_core.spec import Spec
+
+LONGEST_BURST = 32  # steps
 
 Rows = np.ndarray | slice  # some of the environments
 
@@ -51,16 +54,19 @@ class ActingPolicy:
         self.network.unpack(weights)
         self._noisy = None  # it holds the old weights
 
+    @plain_torch()
     def draw_noise(self, generator: torch.Generator) -> None:
         self._noisy = self.network.draw(generator, self.bf16)
 
     def begin(self, frames: np.ndarray) -> None:
         """Every environment starts an episode, whose first frame fills its stack."""
         self.stacks = frames[:, None].repeat(self.frame_stack, 1)
+        self._burst_actions, self._burst_steps = np.zeros((2, len(frames)), np.int64)  # the steps that are left
 
     def observe(self, frames: np.ndarray, ended: np.ndarray) -> None:
         """Where an episode has `ended`, the frame is the first of the next."""
         self.stacks = shift_stack(self.stacks, frames)
+        self._burst_steps[ended] = 0
         if self.frame_stack > 1:
             self.stacks[ended] = frames[ended, None]
 
@@ -73,11 +79,28 @@ class ActingPolicy:
         explores = rng.random(len(stacks)) < epsilon
         return choice._replace(actions=np.where(explores, self.spec.random_actions(stacks[:, -1], rng), choice.greedy))
 
+    def add_bursts(self, choice: Choice, chance: float, rng: np.random.Generator) -> Choice:
+        """Now and then an environment repeats one random action, and so gets further than single ones take it.
+
+        After Dabney et al. 2021, "Temporally-Extended ε-Greedy Exploration".
+        """
+        actions, steps = self._burst_actions, self._burst_steps
+        starts = (rng.random(len(steps)) < chance) & (steps == 0)
+        if starts.any():
+            actions[starts] = self.spec.random_actions(self.frames[starts], rng)
+            steps[starts] = np.minimum(rng.zipf(2, starts.sum()), LONGEST_BURST)
+        if self.spec.masked:
+            steps[~self.spec.legal(self.frames)[np.arange(len(steps)), actions]] = 0
+        bursting = steps > 0
+        steps[bursting] -= 1
+        return choice._replace(actions=np.where(bursting, actions, choice.actions))
+
     def best_outputs_after(self, frames: np.ndarray, rows: Rows) -> np.ndarray:
         """For the greedy action, if those episodes went on to `frames`. Nothing is remembered of them."""
         choice = self._choose(shift_stack(self.stacks[rows], frames[rows]))
         return choice.outputs_for(choice.greedy)
 
+    @plain_torch()
     def evaluate(self, leaves: Sequence[Tensor], legal: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs and the Q-values of [batch, stack, *shape] observations. It has no effects, so it exports."""
         outputs = self.network(leaves, self._noisy, self.bf16)

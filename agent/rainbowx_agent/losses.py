@@ -45,27 +45,23 @@ def categorical_loss(
     return loss, (loss.detach() + negative_entropy).clamp_(min=0)
 
 
-def scalar_loss(
-    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, unit: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Huber loss of the TD error (Mnih et al. 2015), and its size as the priority.
+def scalar_loss(taken: Tensor, target: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
+    """Huber loss of the TD error (Mnih et al. 2015), and its size as the priority. Inputs are [batch, 1].
 
-    `taken` and `bootstrap` are [batch, 1] Q-values divided by `unit`.
+    Huber loss counts a large error for less than its share. So if `unbiased`, it is the squared error throughout.
     """
-    target = torch.addcmul(reward / unit, discount, bootstrap[:, 0])
-    return huber_loss(taken[:, 0], target, reduction="none"), (taken[:, 0].detach() - target).abs()
+    error = (taken - target)[:, 0]
+    loss = error.square() / 2 if unbiased else huber_loss(taken[:, 0], target[:, 0], reduction="none")
+    return loss, error.detach().abs()
 
 
-def quantile_loss(
-    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, unit: Tensor, levels: Tensor, unbiased: bool
-) -> tuple[Tensor, Tensor]:
+def quantile_loss(taken: Tensor, target: Tensor, levels: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:
     """Quantile Huber loss (Dabney et al. 2018), and the size of the mean's TD error as the priority.
 
-    `taken` and `bootstrap` are [batch, quantiles] divided by `unit`. `levels` are those of `taken`, from 0 to 1.
+    `taken` and `target` are [batch, quantiles]. `levels` are those of `taken`, from 0 to 1.
     Quantiles miss what is rarer than their outermost level. So if `unbiased`, this loss trains only their spread,
     and the squared error trains their mean, with the weight that it would have had while errors are small.
     """
-    target = torch.addcmul((reward / unit)[:, None], discount[:, None], bootstrap)
     mean = taken.mean(1, keepdim=True)
     error = mean[:, 0] - target.mean(1)
     if unbiased:

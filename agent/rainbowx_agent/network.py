@@ -9,9 +9,11 @@ from torch.nn.functional import layer_norm
 
 from rainbowx_agent import weights
 from rainbowx_agent.dense import Dense, LayerFunction
-from rainbowx_agent.heads import make_head
+from rainbowx_agent.heads import Returns, make_head
 from rainbowx_agent.inputs import make_input, split_leaves
+from rainbowx_agent.process_state import plain_torch
 from rainbowx_agent.torsos import make_torso
+from rainbowx_core.imports import import_object
 from rainbowx_core.settings import Precision, Settings
 from rainbowx_core.spec import Spec
 
@@ -25,10 +27,16 @@ class Network(nn.Module):
 
     def __init__(self, settings: Settings, spec: Spec) -> None:
         super().__init__()
-        agent = settings.agent
-        self.agent = agent
+        self.agent = settings.agent
         self.spec = spec
-        inputs = [make_input(leaf, settings) for leaf in spec.leaves]
+        if self.agent.torso:
+            import_object(self.agent.torso)  # first, since its module may change torch's defaults
+        self._build(settings)
+
+    @plain_torch(gradients=True)
+    def _build(self, settings: Settings) -> None:
+        agent, spec = self.agent, self.spec
+        self.input_modules = inputs = [make_input(leaf, settings) for leaf in spec.leaves]
         self.inputs = nn.ModuleList(inputs)
         self.torso = make_torso(agent, spec, [module.shape for module in inputs]).eval()
         with torch.no_grad():
@@ -108,16 +116,15 @@ class Network(nn.Module):
         return q_values if legal is None else torch.where(legal, q_values, -torch.inf)
 
     @torch.no_grad()
-    def rescale(self, low: float, high: float, typical: float, keep_outputs: bool) -> None:
-        """Fit the head to returns from `low` to `high`. With `keep_outputs`, the last layers follow it."""
-        mixing = self.head.refit(low, high, typical, keep_outputs).to(self.device)
-        self.head.reward_unit.fill_(typical * (1 - self.agent.gamma))
-        self.head.fitted.copy_(torch.tensor([low, high]))
-        if keep_outputs:
-            for layer in self.output_layers:
-                for parameter in layer.parameters():
-                    by_atom = parameter.view(len(parameter) // len(mixing), len(mixing), -1)
-                    by_atom.copy_(mixing @ by_atom)
+    def rescale(self, returns: Returns, first: bool) -> None:
+        """Fit the head to `returns`, and the last layers to the head."""
+        mixing = self.head.refit(returns, first).to(self.device)
+        self.head.reward_unit.fill_(returns.reward)
+        self.head.fitted.copy_(torch.tensor([returns.low, returns.high]))
+        for layer in self.output_layers:
+            for parameter in layer.parameters():
+                by_atom = parameter.view(len(parameter) // len(mixing), len(mixing), -1)
+                by_atom.copy_(mixing @ by_atom)
 
     def pack(self) -> bytes:
         """Weights to broadcast: parameters in half precision, statistics and the head's scale as they are."""

@@ -34,7 +34,8 @@ ROWS = {
 
 
 def record_pong(path):
-    envs, rng = make_vector(find_source(EnvSettings(id="pong")), work.ENVS), np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    envs = make_vector(find_source(EnvSettings(id="pong")), work.ENVS, rng)
     envs.reset(rng)
     np.save(path, [envs.step(rng.integers(6, size=work.ENVS)).frames.reshape(-1, 84, 84).copy() for _ in range(256)])
 

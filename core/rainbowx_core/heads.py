@@ -8,9 +8,11 @@ class HeadEntry(NamedTuple):
     keys: str = ""  # the settings that only some heads use
 
 
+_IN_UNITS = "agent.unbiased_mean agent.value_scale"
+
 HEADS = {
-    "scalar": HeadEntry("rainbowx_agent.heads:Scalar"),
-    "categorical": HeadEntry("rainbowx_agent.heads:Categorical", "agent.atoms agent.support"),
-    "quantile": HeadEntry("rainbowx_agent.heads:Quantile", "agent.quantiles agent.unbiased_mean"),
-    "implicit": HeadEntry("rainbowx_agent.heads:Implicit", "agent.quantiles agent.unbiased_mean"),
+    "scalar": HeadEntry("rainbowx_agent.heads.in_units:Scalar", _IN_UNITS),
+    "categorical": HeadEntry("rainbowx_agent.heads.categorical:Categorical", "agent.atoms agent.support"),
+    "quantile": HeadEntry("rainbowx_agent.heads.in_units:Quantile", f"agent.quantiles {_IN_UNITS}"),
+    "implicit": HeadEntry("rainbowx_agent.heads.in_units:Implicit", f"agent.quantiles {_IN_UNITS}"),
 }

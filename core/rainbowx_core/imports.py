@@ -20,3 +20,16 @@ def import_object(name: str) -> Any:
         raise RainbowxError(f"'{name}' must have the form module:name.")
     with blame(f"Importing '{name}'"):
         return pkgutil.resolve_name(name)
+
+
+def is_findable(module: str) -> bool:
+    """Whether a new process with this one's paths could import it, unlike a script's or a notebook's own code."""
+    top = module.partition(".")[0]
+    return top != "__main__" and any(finder.find_spec(top, None) for finder in sys.meta_path)
+
+
+def importable_name(function: Any) -> str | None:
+    """`module:name`, if another process will find the function by it."""
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    found = getattr(sys.modules.get(module), name, None) is function
+    return f"{module}:{name}" if found and is_findable(module) else None

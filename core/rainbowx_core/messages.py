@@ -37,6 +37,7 @@ class Block(Message, frozen=True):
     sender: str = ""  # with `number`, shows a repeated block
     number: int = 0
     updates: int = 0  # behind the weights that acted
+    episodes: int = 0  # that end in its steps
 
     def expected_checksum(self) -> int:
         return zlib.crc32(self.frames, zlib.crc32(self.transitions))
@@ -81,6 +82,7 @@ class Stamp(Message, frozen=True):
     updates: int
     env_steps: int
     final: bool = False
+    rewarded: bool = True  # the learner has met a reward other than 0
 
 
 class Weights(Message, frozen=True):
@@ -92,6 +94,7 @@ class Evaluation(Message, frozen=True):
     weights: Weights
     returns: list[float]
     confirmed: bool  # these are fresh episodes, and they confirm `run.until_return`
+    cut_short: int = 0  # of the episodes, by eval.max_episode_steps
 
 
 class Clip(Message, frozen=True):
@@ -172,9 +175,11 @@ class Plan(Message, frozen=True):
     settings: dict[str, Any]
     spec: Spec
     atari: bool = False
+    counts_resets: bool = False  # fresh copies of the environment would all begin with the same episodes
     shared_envs: int | None = None  # the environments that the actors divide between them, if they do
     launch: int = 0
     folder: str = ""  # on the coordinator's host
     env_steps: int = 0
+    episodes: int = 0
     phase: Phase = "running"
     beat: float = 0  # changes for as long as the coordinator lives

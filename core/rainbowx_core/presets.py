@@ -15,6 +15,7 @@ _ATARI: dict[str, Any] = {
     "actor.noise_every_steps": 8,
     "actor.pull_every_blocks": 2,
     "replay.capacity": 1_000_000,
+    "replay.beta": 0.5,
     "eval.episodes": 4,
     "eval.min_steps": 0,
     "eval.confirm_episodes": 16,
@@ -22,19 +23,39 @@ _ATARI: dict[str, Any] = {
     "checkpoint.every_seconds": 300.0,
 }
 
+# The papers' agents have Huber losses on linear outputs, and their importance weights undo priorities only in part.
+_PUBLISHED = _ATARI | {"env.normalize": False, "agent.unbiased_mean": False, "agent.value_scale": "linear"}
+
+# On images, rare rewards that count for more than their share speed up the start.
+_RISING_BETA: dict[str, Any] = {"replay.beta": 0.5, "replay.beta_steps": 200_000}
+
+_CLASSIC: dict[str, Any] = {
+    "agent.distribution": "quantile",
+    "agent.quantiles": 8,
+    "agent.n_step": 5,
+    "agent.gamma": 0.995,
+    "actor.envs": 16,
+    "actor.block_steps": 8,
+    "learner.target_every_updates": 16,
+}
+_CAREFUL = _CLASSIC | {"agent.cut_at_random": True, "agent.sigma0": 0.2}
+
 PRESETS: dict[str, dict[str, Any]] = {
-    "classic": {
-        "agent.distribution": "quantile",
-        "agent.quantiles": 8,
-        "agent.unbiased_mean": True,
-        "agent.n_step": 5,
-        "agent.gamma": 0.995,
-        "actor.envs": 16,
-        "actor.block_steps": 8,
-        "learner.target_every_updates": 16,
+    "classic": _CLASSIC,
+    # Where every step's reward says something and no ending matters, a short horizon finds a good policy far sooner.
+    "shaped": _CAREFUL | {"agent.gamma_steps": 60_000, "agent.bursts": 0.02},
+    # Where states recur, a greedy policy loops unless its values are exact, and noise alone does not get far.
+    "tabular": _CAREFUL
+    | {
+        "agent.n_step": 3,
+        "agent.gamma": 0.99,
+        "agent.gamma_steps": 100_000,
+        "agent.sigma0": 0.1,
+        "agent.bursts": 0.05,
+        "learner.target_every_updates": 8,
     },
-    "tabular": {},  # such tasks are often random, and there long returns mislead
-    "grid": {
+    "grid": _RISING_BETA
+    | {
         "actor.envs": 16,
         "replay.min_size": 2_000,
         "replay.samples_per_insert": 8,
@@ -43,7 +64,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.epsilon_steps": 100_000,
         "eval.every_steps": 10_000,
     },
-    "pixels": {
+    "pixels": _RISING_BETA
+    | {
         "agent.hidden": 256,
         "agent.sigma0": 0.3,
         "agent.epsilon_steps": 100_000,
@@ -71,9 +93,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.every_steps": 56_000,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
-    "atari-paper": _ATARI
+    "atari-paper": _PUBLISHED
     | {
-        "env.normalize": False,
         "agent.layer_norm": False,
         "actor.noise_every_steps": 1,
         "replay.min_size": 20_000,
@@ -89,9 +110,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.episodes": 10,
     },
     # van Hasselt et al. 2019, "When to use parametric models in reinforcement learning?".
-    "atari-100k": _ATARI
+    "atari-100k": _PUBLISHED
     | {
-        "env.normalize": False,
         "agent.n_step": 20,
         "agent.convolutions": "small",
         "agent.hidden": 256,
@@ -114,10 +134,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.episodes": 10,
     },
     # Clark et al. 2025, "Beyond The Rainbow".
-    "btr": _ATARI
+    "btr": _PUBLISHED
     | {
         "agent.name": "btr",
-        "env.normalize": False,
         "env.terminal_on_life_loss": False,
         "agent.gamma": 0.997,
         "agent.convolutions": "impala",
@@ -140,6 +159,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # Where a run ends when the user gives no limit.
 DEFAULT_STEPS = {
     "classic": 500_000,
+    "shaped": 500_000,
     "tabular": 500_000,
     "grid": 2_500_000,
     "pixels": 2_500_000,
@@ -188,4 +208,13 @@ def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
     if "agent.atoms" in asked or "agent.support" in asked:
         values = values | {"agent.distribution": "categorical"}
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
-    return values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    values = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    if "agent.gamma" in asked:  # it holds from the start
+        values.pop("agent.gamma_steps", None)
+    chosen = values | asked
+    if not chosen["agent.prioritized"] and values.get("agent.unbiased_mean", True):
+        # Priorities put a little of each rare surprise in every batch. Without them, clipping would take it out.
+        values["learner.max_gradient_norm"] = 100.0
+    if not chosen["agent.noisy"] or chosen["agent.epsilon"] != "auto":  # it explores as it says, and in no other way
+        values.pop("agent.bursts", None)
+    return values

@@ -30,6 +30,13 @@ class Manifest(msgspec.Struct, frozen=True):
     shared_envs: int | None  # the environments that the actors divide between them, if they do
 
 
+# What a config.toml of format 1 means where it is silent, and today's default is another.
+_IMPLIED_BY_FORMAT_1: dict[str, dict[str, Any]] = {
+    "env": {"statistics": "moments"},
+    "agent": {"unbiased_mean": False, "value_scale": "linear"},
+}
+
+
 def _from_format_1(manifest: dict[str, Any], settings: Settings) -> dict[str, Any]:
     """It did not record what was asked. So all of its settings are kept, but for more threads than one."""
     threads = settings.learner.threads
@@ -131,7 +138,10 @@ class RunFolder:
             data = json.loads(self.manifest.read_bytes())
             if data["format"] > FORMAT:
                 raise RainbowxError(f"{self.path} has format {data['format']}, from a newer rainbowx than this one.")
-            settings = Settings.model_validate(tomllib.loads(self.config.read_text("utf-8-sig")))
+            tables = tomllib.loads(self.config.read_text("utf-8-sig"))
+            for section, values in _IMPLIED_BY_FORMAT_1.items() if data["format"] == 1 else ():
+                tables[section] = values | tables.get(section, {})
+            settings = Settings.model_validate(tables)
             return settings, msgspec.convert(_from_format_1(data, settings) if data["format"] == 1 else data, Manifest)
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RainbowxError(f"{self.path} is damaged: {error}") from error

@@ -15,6 +15,8 @@ from pydantic import (
 from rainbowx_core import arguments
 from rainbowx_core.heads import HEADS
 
+FIRST_GAMMA = 0.97
+
 
 def _as_count(value: Any) -> Any:
     """Counts may be typed as 1e6, quoted or not."""
@@ -69,6 +71,9 @@ class EnvSettings(Section):
     clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1. Scores stay raw.")
     terminal_on_life_loss: bool = setting(False, "Atari: a lost life ends the return, while the game goes on.")
     normalize: bool = setting(True, "Scale observations by running statistics. If false, only uint8 images, by 1/255.")
+    statistics: Literal["robust", "moments"] = setting(
+        "robust", "`robust` ones leave outliers out. `moments` are the plain mean and deviation, or an image's range."
+    )
 
 
 class AgentSettings(Section):
@@ -77,6 +82,9 @@ class AgentSettings(Section):
     prioritized: bool = setting(True, "Sample by priority instead of uniformly.")
     dueling: bool = setting(True, "Separate value and advantage streams.")
     n_step: Count = setting(3, "Steps of reward summed before bootstrapping.", le=100)
+    cut_at_random: bool = setting(
+        False, "That sum stops before a random action, which the policy would not have taken."
+    )
     distributional: bool = setting(True, "Learn the distribution of returns instead of their mean.")
     distribution: Annotated[str, AfterValidator(_known_distribution)] = setting(
         "categorical", "Its form: `categorical` (C51), `quantile` (QR-DQN) or `implicit` (IQN)."
@@ -85,6 +93,7 @@ class AgentSettings(Section):
     noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers after the torso.")
     linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
+    gamma_steps: CountOrZero = setting(0, "Steps over which the discount rises from 0.97 to `gamma`; 0 keeps it fixed.")
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
@@ -94,7 +103,10 @@ class AgentSettings(Section):
     impala_width: Count = setting(2, "Multiplies IMPALA's 16, 32 and 32 channels.", le=16)
     impala_norm: Literal["spectral", "layer", "none"] = setting("spectral", "In IMPALA's residual blocks.")
     quantiles: Count = setting(16, "Quantiles that are learnt (QR-DQN), or sampled in each pass (IQN).", ge=2, le=256)
-    unbiased_mean: bool = setting(False, "The quantiles' mean is learnt by squared error, so that rare returns count.")
+    unbiased_mean: bool = setting(True, "The mean return is learnt by squared error, so that rare returns count.")
+    value_scale: Literal["compressed", "linear"] = setting(
+        "compressed", "`compressed` outputs stand for returns beyond the usual ones on a logarithmic scale."
+    )
     atoms: Count = setting(51, "Atoms of the categorical distribution.", ge=2, le=1001)
     support: tuple[float, float] | Literal["auto"] = setting(
         "auto", "`[lowest, highest]` return, with evenly spaced atoms; `auto` fits the rewards and never clips."
@@ -103,12 +115,21 @@ class AgentSettings(Section):
     epsilon: Literal["auto", "none", "decay", "ladder"] = setting(
         "auto", "Random actions: `none`, `decay`, or Ape-X's `ladder`. `auto` is `none` if noisy and else `decay`."
     )
+    bursts: Share = setting(
+        0.0, "Chance at each step of repeating one random action, mostly briefly and at most 32 times."
+    )
     epsilon_final: Share = setting(0.02, "Where `decay` ends.")
     epsilon_steps: Count = setting(30_000, "Steps over which `decay` falls from 1.")
 
     @property
     def head(self) -> str:
         return self.distribution if self.distributional else "scalar"
+
+    def gamma_at(self, env_steps: int) -> float:
+        """The horizon, 1 / (1 - gamma), grows geometrically."""
+        if env_steps >= self.gamma_steps or self.gamma <= FIRST_GAMMA:
+            return self.gamma
+        return 1 - (1 - FIRST_GAMMA) * ((1 - self.gamma) / (1 - FIRST_GAMMA)) ** (env_steps / self.gamma_steps)
 
     @property
     def exploration(self) -> str:
@@ -135,7 +156,7 @@ class ReplaySettings(Section):
     min_size: Count = setting(1_000, "Steps of random play before the first update.")
     samples_per_insert: float = setting(16, "Samples trained on per step taken; 0 switches the limiter off.", ge=0)
     alpha: Share = setting(0.5, "Sampling is proportional to priority to this power.")
-    beta: Share = setting(0.5, "Exponent of the importance weights.")
+    beta: Share = setting(1.0, "Exponent of the importance weights. Below 1, Q-values lean toward rare surprises.")
     beta_steps: CountOrZero = setting(0, "Steps over which beta rises to 1; 0 keeps it fixed.")
 
 
@@ -210,6 +231,8 @@ class Settings(Section):
         rules = [
             (not agent.distributional, head, "agent.distribution"),
             (True, head, " ".join(sorted(of_any_head - set(HEADS[agent.head].keys.split())))),
+            (not self.env.normalize, "env.normalize is false", "env.statistics"),
+            (agent.n_step == 1, "agent.n_step is 1", "agent.cut_at_random"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
             (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),

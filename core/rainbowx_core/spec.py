@@ -14,6 +14,9 @@ import numpy as np
 from rainbowx_core.errors import RainbowxError
 
 LARGE_IMAGE_SIDE = 64  # from here up an image gets the Nature convolutions
+MASK = "action_mask"
+
+MaskSource = Literal["info", "observation", "method"]
 
 
 class Leaf(msgspec.Struct, frozen=True):
@@ -59,6 +62,7 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
     actions: int
     action_start: int = 0
     masked: bool = False
+    mask_source: MaskSource = "info"
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -73,6 +77,10 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
     def has_large_image(self) -> bool:
         return any(leaf.is_large_image for leaf in self.leaves)
 
+    @property
+    def mask_name(self) -> str:
+        return "env.action_masks()" if self.mask_source == "method" else f"{self.mask_source}['{MASK}']"
+
     def legal(self, frames: Any) -> Any:
         """[..., actions] booleans from [..., frame_bytes] frames (NumPy or torch), or None without masks."""
         return frames[..., self.offsets[-1] : self.offsets[-1] + self.actions] != 0 if self.masked else None
@@ -85,10 +93,12 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
 
     def read_mask(self, mask: Any) -> np.ndarray:
         legal = np.asarray(mask) != 0
+        if self.mask_source == "observation" and legal.shape[-1:] == (self.actions,):
+            legal = legal.reshape(-1, self.actions)[-1]  # the newest, where observations are stacked
         if legal.shape != (self.actions,):
-            raise RainbowxError(f"info['action_mask'] has shape {legal.shape}, but there are {self.actions} actions.")
+            raise RainbowxError(f"{self.mask_name} has shape {legal.shape}, but there are {self.actions} actions.")
         if not legal.any():
-            raise RainbowxError("info['action_mask'] allows no action, but the episode has not ended.")
+            raise RainbowxError(f"{self.mask_name} allows no action, but the episode has not ended.")
         return legal
 
 
@@ -129,7 +139,7 @@ class FrameBuffer:
         if final and (mask is None or not np.any(mask)):
             mask = np.ones(actions, bool)
         if mask is None:
-            raise RainbowxError("info['action_mask'] was there at the first reset, but is missing now.")
+            raise RainbowxError(f"{self.spec.mask_name} was there at the first reset, but is missing now.")
         self.frames[row, self.spec.offsets[-1] :][:actions] = self.spec.read_mask(mask)
 
     def check(self, rows: Any = slice(None)) -> None:

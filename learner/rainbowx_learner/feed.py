@@ -1,5 +1,6 @@
 """The learner's side of the conversation with the replay service."""
 
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -105,6 +106,10 @@ class Feed:
 
     def _batches(self, reply: Reply) -> Batches:
         transitions = np.frombuffer(reply.transitions, TRANSITION).reshape(-1, self.settings.learner.batch_size)
+        agent = self.settings.agent
+        if (gamma := agent.gamma_at(reply.env_steps)) != agent.gamma:  # a window's own few rewards keep their weights
+            transitions = transitions.copy()
+            transitions["discount"] **= math.log(gamma) / math.log(agent.gamma)
         weights = np.frombuffer(reply.weights, np.float32).reshape(transitions.shape)
         frame, history, offset = transitions["frame"], transitions["history"], transitions["offset"]
         newest, history = np.stack([frame, frame + offset], 1), np.stack([history, history + offset], 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rainbowx_agent.devices import find_device
 from rainbowx_agent.inputs import split_leaves
+from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
@@ -25,6 +26,7 @@ PUBLISH_SHARES = {"cpu": 0.02, "cuda": 0.05}
 
 
 class Learner(Role):
+    @plain_torch(gradients=True)
     def __init__(
         self,
         plan: Plan,
@@ -50,12 +52,14 @@ class Learner(Role):
         self.value_scale = ValueScale(self.update.online, self.update.target)
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._saved_at = time.monotonic()
+        self._clipping_told = False
         self._publish()
 
     @property
     def updates(self) -> int:
         return self.feed.updates
 
+    @plain_torch(gradients=True)
     def step(self, timeout: float) -> bool:
         batches = self.feed.take(timeout)
         if batches is None:
@@ -65,6 +69,7 @@ class Learner(Role):
         self._train(batches)
         return True
 
+    @plain_torch()
     def upkeep(self) -> None:
         self._measure()
         if time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
@@ -72,6 +77,7 @@ class Learner(Role):
         if self.channel.latest(Stamp) != self._weights.stamp:  # the transport has lost them
             self.channel.publish_weights(self._weights)
 
+    @plain_torch()
     def close(self) -> None:
         self._measure()
         self._save()
@@ -95,13 +101,13 @@ class Learner(Role):
 
     def _observe(self, frames: Tensor) -> None:
         if self.settings.env.normalize:
-            leaves = split_leaves(self.spec, frames.to(self.device))
-            for module, values in zip(self.update.online.inputs, leaves, strict=True):
-                module.observe(values)  # type: ignore[operator]
+            leaves = split_leaves(self.spec, frames)
+            for module, values in zip(self.update.online.input_modules, leaves, strict=True):
+                module.observe(values)
 
     def _publish(self, final: bool = False) -> None:
         start = time.monotonic()
-        stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final)
+        stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final, self.value_scale.rewarded)
         self._weights = Weights(stamp, self.update.online.pack())
         self.channel.publish_weights(self._weights)
         self.counters["broadcasts"] += 1
@@ -134,9 +140,24 @@ class Learner(Role):
             raise RainbowxError("Training diverged: the loss is not finite. Try a lower learner.learning_rate.")
         gauges["loss"], gauges["priority_mean"] = update.loss.item(), update.priorities.mean().item()
         gauges["q_mean"] = update.online.head.q_values(update.taken).mean().item()
+        self._measure_clipping()
         if self.settings.agent.noisy:
             gauges["noise_scale"] = update.online.output_layers[0].weight_sigma.abs().mean().item()
         if self.device.type == "cuda":  # reading the loss has waited for every span
             gauges["gpu_memory_bytes"] = torch.cuda.memory_reserved()
             self.counters["gpu_seconds"] += sum(start.elapsed_time(end) for start, end in self._gpu_spans) / 1000
             self._gpu_spans.clear()
+
+    def _measure_clipping(self) -> None:
+        _, reward, discount, _ = self.update.columns
+        clipping = self.update.online.head.clipping(self.update.bootstrap, reward, discount)
+        if clipping is None or (support := self.settings.agent.support) == "auto":
+            return
+        (share, amount), (low, high) = clipping, support
+        self.gauges["clipped"] = share
+        if not self._clipping_told and (share > 0.1 or amount > 0.01 * (high - low)):
+            self._clipping_told = True
+            self.warn(
+                f"agent.support [{low:g}, {high:g}] clips {share:.0%} of a batch's targets, by {amount / share:.3g} on "
+                "average, so Q-values fall short of the returns. Widen it, or set it to auto."
+            )

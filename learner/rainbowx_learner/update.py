@@ -25,7 +25,8 @@ class Update:
         self.online = Network(settings, spec).to(device)
         self.bf16 = self.online.suits_bf16(settings.learner.precision)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
-        self.target.inputs = self.online.inputs  # one set of observation statistics
+        # Both have one set of observation statistics.
+        self.target.inputs, self.target.input_modules = self.online.inputs, self.online.input_modules
         self.online.train()
 
         self.parameters = {name: tensor for name, tensor in self.online.named_parameters() if tensor.requires_grad}
@@ -40,6 +41,7 @@ class Update:
         self.priorities = torch.zeros(size, device=device)
         self.loss = torch.zeros((), device=device)
         self.taken = torch.zeros(size, self.online.head.atoms, device=device)  # the outputs for the actions taken
+        self.bootstrap = torch.zeros_like(self.taken)  # and those bootstrapped from
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
@@ -62,6 +64,7 @@ class Update:
             self.priorities.copy_(priorities)
             self.loss.copy_(loss)
             self.taken.copy_(taken)
+            self.bootstrap.copy_(bootstrap)
 
     def copy_to_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
@@ -70,6 +73,8 @@ class Update:
         """Everything that training changes, as the live tensors."""
         state = {f"online.{name}": tensor for name, tensor in self.online.state_dict().items()}
         state |= {f"target.{name}": tensor for name, tensor in self.target.state_dict().items()}
+        for number, module in enumerate(self.online.input_modules):
+            state |= {f"statistics.{number}.{name}": tensor for name, tensor in module.learner_state().items()}
         for kind, tensors in (
             ("first", self.first_moments),
             ("second", self.second_moments),

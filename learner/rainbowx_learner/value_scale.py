@@ -6,15 +6,24 @@ and z. So a support that holds every fixed point holds every target.
 
 import numpy as np
 
+from rainbowx_agent.heads import Returns
 from rainbowx_agent.network import Network
 
 HEADROOM = 1.25  # so that refits are rare
+SPREAD = 2  # the most that an ordinary reward may be, over the lower quartile
+WIDEST = 1e6  # the most that the largest return may be, over the typical one
 
 
 class ValueScale:
     def __init__(self, *networks: Network) -> None:
         self.networks = networks
         self.low, self.high = networks[0].head.fitted.tolist()
+        self._zeros_seen = False
+
+    @property
+    def rewarded(self) -> bool:
+        """Whether a reward other than 0 has come. That is not tracked for a fixed scale."""
+        return self.low != self.high or not self.networks[0].head.adapts
 
     def widen(self, transitions: np.ndarray) -> None:
         """Call this before training on `transitions`."""
@@ -23,11 +32,25 @@ class ValueScale:
         points = transitions["reward"] / np.maximum(1.0 - transitions["discount"].astype(np.float64), 1e-7)
         low, high = float(points.min()), float(points.max())
         if self.low <= low and high <= self.high:
+            self._zeros_seen = not self.rewarded
             return
         first = self.low == self.high
         self.low, self.high = min(self.low, low * HEADROOM), max(self.high, high * HEADROOM)
-        typical = max(float(np.abs(points[points != 0]).mean()), max(-self.low, self.high) / 100)
-        if self.networks[0].agent.munchausen:  # its bonus takes up to a typical reward off each step
-            self.low = min(self.low, low - typical)
+        typical, reward = _ordinary_sizes(transitions[points != 0], np.abs(points[points != 0]))
+        returns = Returns(
+            self.low, self.high, max(typical, max(-self.low, self.high) / WIDEST), reward, self._zeros_seen
+        )
         for network in self.networks:
-            network.rescale(self.low, self.high, typical, keep_outputs=not first)
+            network.rescale(returns, first)
+
+
+def _ordinary_sizes(transitions: np.ndarray, points: np.ndarray) -> tuple[float, float]:
+    """The mean size of a return and of one step's reward, with the large rewards counted as ordinary ones.
+
+    What is ordinary is set by the smaller rewards, whether those are the commoner ones or the commoner kinds.
+    """
+    steps = np.maximum(transitions["offset"], 1)  # a window that ends an episode counts as one
+    rewards = np.abs(transitions["reward"].astype(np.float64)) / steps
+    smaller = min(np.quantile(sample, 0.25, method="lower") for sample in (rewards, np.unique(rewards)))
+    shares = np.minimum(1, SPREAD * smaller / rewards)
+    return float((shares * points).mean()), float((shares * rewards).mean())

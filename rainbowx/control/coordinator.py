@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from rainbowx.control import caveats
 from rainbowx.control.records import Records
 from rainbowx.control.tally import Tally
 from rainbowx.prepare.run import Run
@@ -47,6 +48,8 @@ class Coordinator:
         self._transport_away = False
         self._dropped_told = self.tally.values["dropped_messages"]
         self._last_evaluation = ""
+        self.evaluated_updates = 0  # behind the weights of the latest evaluation
+        self._cut_told = False
         self._offer_checkpoint()
         self._announce()
 
@@ -94,6 +97,8 @@ class Coordinator:
     def conclude(self, phase: Phase, error: str | None) -> dict[str, Any]:
         """Write the last row and the summary."""
         self.enter(phase)
+        for text in () if error else caveats.never_done(self.tally.values, self.run.settings):
+            self.tell(Event("warning", text))
         self.tell(Event("failure", error) if error else Event("info", f"The run ended: {self.stop_reason}."))
         self._write(last=True)
         row = self.row
@@ -130,6 +135,10 @@ class Coordinator:
                 self._last_evaluation = message.weights.stamp.version
                 values["eval_return"] = self.records.evaluation(message, self.wall_seconds)
                 values["best_return"] = self.records.best_return or 0.0
+                self.evaluated_updates = message.weights.stamp.updates
+                if message.cut_short and not self._cut_told:
+                    self._cut_told = True
+                    self.tell(Event("warning", caveats.cut_episodes(message, self.run.settings)))
                 if message.confirmed:
                     self.end("until_return")
             case Checkpoint():
@@ -167,7 +176,8 @@ class Coordinator:
             self.channel.publish(Checkpoint(data))
 
     def _announce(self) -> None:
-        self.plan = replace(self.plan, env_steps=int(self.tally.values["env_steps"]), beat=time.time())
+        totals = {name: int(self.tally.values[name]) for name in ("env_steps", "episodes")}
+        self.plan = replace(self.plan, beat=time.time(), **totals)
         self.channel.publish(self.plan)
         self.channel.publish(self.tally.roster(self.started_actors))
 

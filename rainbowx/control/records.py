@@ -70,7 +70,7 @@ class Records:
             self.write(self.folder.best, safetensors.numpy.save(tensors, metadata))
             self.best_return = mean
         more = {"wall_seconds": wall_seconds, "confirmed": evaluation.confirmed, "protocol": self.protocol}
-        row = facts | more | {"returns": evaluation.returns}
+        row = facts | more | {"returns": evaluation.returns, "cut_short": evaluation.cut_short}
         for thread in self._threads:
             thread.submit(partial(thread.sink.evaluation, row))
         return mean

@@ -87,7 +87,6 @@ class Tally:
             if report.identity.launch < launch:  # it outlived a coordinator, which counted these
                 dropped = report.counters.get("dropped_messages", 0)
         self.values["dropped_messages"] += int(report.counters.get("dropped_messages", 0) - dropped)
-        self.values["episodes"] += len(report.returns)
         self.returns += report.returns
         if name in ("replay", "learner"):
             self.values |= {key: value for key, value in report.gauges.items() if key in METRICS}
@@ -124,7 +123,7 @@ class Tally:
         acting = by_role["actor"] + [
             member for member in self.members.values() if member.departed and member.silence < 2
         ]
-        for name in ("env_steps", "updates", "replay_size"):
+        for name in ("env_steps", "episodes", "updates", "replay_size"):
             row[name] = int(row[name])
         inserts, updates, batch_size = (
             rate("replay", "inserts"),

@@ -14,7 +14,9 @@ from rainbowx.prepare.run import LIMIT_REASONS
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity, Phase
 
+# The last evaluation gets the longer of these.
 FINAL_EVALUATION_SECONDS = 60
+FINAL_EVALUATION_SHARE = 0.1  # of the run's time
 
 Team = Supervisor | SerialTeam
 
@@ -71,7 +73,8 @@ def run_to_end(
         if "replay" not in roles:  # it stops by itself, and its last report has the totals
             wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
         if coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
-            patience = FINAL_EVALUATION_SECONDS if "evaluator" in roles or tally.alive("evaluator") else 0
+            patience = max(FINAL_EVALUATION_SECONDS, round(FINAL_EVALUATION_SHARE * coordinator.wall_seconds))
+            patience = patience if "evaluator" in roles or tally.alive("evaluator") else 0
 
             def evaluated() -> bool:
                 return tally.has_finished("evaluator") or interrupts.count > 0
@@ -81,6 +84,11 @@ def run_to_end(
                 text = f"Saved. Playing a last evaluation for up to {patience} s; Ctrl-C skips it."
                 coordinator.tell(Event("notice", text))
                 wait_for(evaluated, patience, keep_alive=True)
+            if coordinator.evaluated_updates != tally.values["updates"]:
+                text = "The last evaluation did not finish, so the last weights have no score. To score them: "
+                coordinator.tell(
+                    Event("warning", f"{text}rainbowx eval {coordinator.run.folder.path} --weights latest")
+                )
     with noting_failure():
         team.stop(ROLES, tick)
     tick()

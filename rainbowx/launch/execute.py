@@ -12,7 +12,7 @@ from rainbowx.launch.course import Team, run_to_end
 from rainbowx.launch.interrupts import Interrupts
 from rainbowx.launch.process import WorkerSpec
 from rainbowx.launch.roles import Surroundings, make_role
-from rainbowx.launch.serial import SerialTeam, borrowed_process
+from rainbowx.launch.serial import SerialTeam
 from rainbowx.launch.site import Launch, Site, open_site
 from rainbowx.launch.supervisor import Handle, Supervisor
 from rainbowx.prepare.asked import Asked, Values
@@ -20,6 +20,7 @@ from rainbowx.prepare.run import Run, finished_summary, new_run, reopen_run
 from rainbowx.result import PathLike, Result
 from rainbowx.transports.choice import open_transport
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.imports import is_findable
 from rainbowx_core.messages import Event, Identity
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
@@ -73,6 +74,8 @@ def execute(run: Run, launch: Launch, site: Site, open_folder: Callable[[], None
     """
     with ExitStack() as stack:
         factory = _pack_factory(run.factory) if run.factory and not launch.serial else None
+        if not launch.serial:
+            _require_importable(run)
         site.admit(run)
         views: list[FolderView] = []
         address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
@@ -99,9 +102,10 @@ def execute(run: Run, launch: Launch, site: Site, open_folder: Callable[[], None
 
         team: Team
         if launch.serial:
-            stack.enter_context(borrowed_process(run.settings.learner.threads))
             around = Surroundings(run.folder, run.factory, serial=True)
-            team = SerialTeam(lambda identity: make_role(coordinator.plan, channel, identity, around))
+            team = SerialTeam(
+                lambda identity: make_role(coordinator.plan, channel, identity, around), run.settings.learner.threads
+            )
         else:
             team = Supervisor(start, coordinator.tell, run.settings.actor.stall_seconds)
         stack.callback(team.kill)
@@ -130,10 +134,25 @@ def _greeting(run: Run, resumed: bool) -> list[str]:
     ]
 
 
+def _require_importable(run: Run) -> None:
+    """Workers find the user's code by name. This process may know names that they cannot."""
+    env = run.settings.env
+    names = [run.settings.agent.torso, *(entry if isinstance(entry, str) else entry.id for entry in env.wrappers)]
+    for name in filter(None, names if run.factory else [*names, env.id]):
+        if ":" in name and not is_findable(name.partition(":")[0]):
+            raise RainbowxError(
+                f"The workers cannot import '{name}', because its module exists only in this process. "
+                "Move it into a file of its own in the current folder, or pass serial=True."
+            )
+
+
 def _pack_factory(factory: Callable) -> bytes:
     import cloudpickle
 
+    module = sys.modules.get(getattr(getattr(factory, "func", factory), "__module__", ""))
     try:
+        if module and not is_findable(module.__name__):
+            cloudpickle.register_pickle_by_value(module)
         return cloudpickle.dumps(factory)
     except Exception as error:
         raise RainbowxError(

@@ -1,15 +1,13 @@
 """The roles, as every launcher sees them. Each imports only what it needs: the replay service, for one, no torch."""
 
-import random
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from rainbowx_core.imports import import_object
 from rainbowx_core.messages import Checkpoint, Identity, Plan
-from rainbowx_core.role import Role, random_stream
+from rainbowx_core.role import Role
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel
@@ -52,6 +50,9 @@ def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundin
 def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_learner.learner import Learner
 
+    if torso := plan.settings["agent"]["torso"]:
+        import_object(torso)  # before the learner seeds torch and sets its defaults, which the module may do too
+
     checkpoints = around.folder or CoordinatorCheckpoints(channel)
     return Learner(plan, channel, identity, checkpoints, timed_broadcasts=not around.serial)
 
@@ -59,23 +60,19 @@ def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundi
 def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_actors.actor import Actor
 
-    return Actor(plan, channel, identity, _source(plan, identity, around))
+    return Actor(plan, channel, identity, _source(plan, around))
 
 
 def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_actors.evaluator import Evaluator
 
-    return Evaluator(plan, channel, identity, _source(plan, identity, around), timed_clips=not around.serial)
+    return Evaluator(plan, channel, identity, _source(plan, around), timed_clips=not around.serial)
 
 
-def _source(plan: Plan, identity: Identity, around: Surroundings) -> "Source":
+def _source(plan: Plan, around: Surroundings) -> "Source":
     from rainbowx_actors.envs.source import find_source
 
-    settings = Settings.model_validate(plan.settings)
-    seed = int(random_stream(settings.run.seed, identity).spawn(1)[0].integers(2**32))
-    random.seed(seed)  # for environments that draw from the global generators
-    np.random.seed(seed)
-    return find_source(settings.env, around.factory)
+    return find_source(Settings.model_validate(plan.settings).env, around.factory)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,9 @@ def _fitting_preset(probe: Probe) -> str:
     if probe.spec.has_large_image:
         return "atari" if probe.atari else "pixels"
     kinds = {leaf.kind for leaf in probe.spec.leaves}
-    return "grid" if "image" in kinds else "tabular" if kinds == {"category"} else "classic"
+    if probe.revisits or kinds == {"category"}:
+        return "tabular"
+    return "grid" if "image" in kinds else "shaped" if probe.shaped else "classic"
 
 
 def _shares_environments(settings: Settings, probe: Probe) -> bool:

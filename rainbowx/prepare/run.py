@@ -20,11 +20,13 @@ from rainbowx.prepare.hardware import Hardware
 from rainbowx_actors.envs.probe import Probe
 from rainbowx_actors.envs.probe import probe as try_out
 from rainbowx_actors.envs.source import find_source, protocol
+from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.messages import Plan
 from rainbowx_core.run_folder import FORMAT, Manifest, RunFolder
 from rainbowx_core.settings import Settings
+from rainbowx_core.spec import Spec
 
 LIMIT_REASONS = ("steps", "minutes", "until_return")
 
@@ -61,7 +63,8 @@ class Run:
         """The device is the one that was found, so that a learner which cannot use it fails and says why."""
         tables = self.settings.model_dump(mode="json")
         tables["learner"]["device"] = self.hardware.device.name
-        return Plan(name, tables, self.probe.spec, self.probe.atari, self.derived.recipe.shared_envs, launch, folder)
+        facts = self.probe.spec, self.probe.atari, self.probe.counts_resets, self.derived.recipe.shared_envs
+        return Plan(name, tables, *facts, launch, folder)
 
     def create_folder(self, out: str | os.PathLike[str] | None) -> None:
         if out is not None:
@@ -102,22 +105,33 @@ def _lock(folder: RunFolder) -> filelock.BaseFileLock:
     return lock
 
 
-def _prepare(asked: Values, kept: Recipe | None, survey: Survey, factory: Callable | None, started: float) -> Run:
+def _prepare(
+    asked: Values,
+    survey: Survey,
+    factory: Callable | None,
+    started: float,
+    kept: Recipe | None = None,
+    spec: Spec | None = None,
+) -> Run:
     known = validate((kept.values if kept else {}) | asked, together=False)
-    source = find_source(known.env, factory)
-    probe, hardware = try_out(source), survey(known)
+    with OwnGenerators():  # the user's module may seed them
+        source = find_source(known.env, factory)
+    probe, hardware = try_out(source, spec), survey(known)
     derived = derive(asked, probe, hardware, kept)
     if derived.settings.agent.torso:
         from rainbowx_agent.network import Network
 
-        Network(derived.settings, probe.spec)
-    return Run(asked, derived, probe, hardware, protocol(derived.settings, source), factory, started)
+        with OwnGenerators():
+            Network(derived.settings, probe.spec)
+    return Run(
+        asked, derived, probe, hardware, protocol(derived.settings, source, probe.reward_wrappers), factory, started
+    )
 
 
 def new_run(asked: Asked, survey: Survey, factory: Callable | None = None, started: float | None = None) -> Run:
     """It has no folder yet."""
     search_folders(os.getcwd())
-    run = _prepare(asked.values, None, survey, factory, time.monotonic() if started is None else started)
+    run = _prepare(asked.values, survey, factory, time.monotonic() if started is None else started)
     asked.require_effect(run.settings.run.preset)
     return run
 
@@ -135,7 +149,7 @@ def reopen_run(folder: RunFolder, typed: Values, survey: Survey, factory: Callab
     lock = _lock(folder)
     try:
         search_folders(os.getcwd(), *manifest.import_folders)
-        run = _prepare(typed, kept, survey, factory, started)
+        run = _prepare(typed, survey, factory, started, kept, manifest.spec)
         if run.probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
         folder.read_checkpoint(warn=lambda text: None)

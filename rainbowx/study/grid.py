@@ -23,6 +23,7 @@ class Study(msgspec.Struct, forbid_unknown_fields=True):
     seeds: Annotated[int, msgspec.Meta(ge=1)] = 3
     serial: bool = False
     settings: dict[str, Any] = {}
+    environment_settings: dict[str, dict[str, Any]] = {}  # by environment
 
 
 @dataclass(frozen=True)
@@ -40,21 +41,30 @@ def read_study(name: str) -> Study:
     if name not in SHIPPED and not Path(name).exists():
         raise RainbowxError(f"No study or file is named '{name}'.{suggest(name, SHIPPED)} Try {', '.join(SHIPPED)}.")
     try:
-        return msgspec.convert(read_toml(SHIPPED.get(name, name)), Study)
+        study = msgspec.convert(read_toml(SHIPPED.get(name, name)), Study)
     except msgspec.ValidationError as error:
         raise RainbowxError(f"{name} is not a study: {error}.") from None
+    if unknown := study.environment_settings.keys() - _expanded(study.environments):
+        raise RainbowxError(
+            f"{name} has environment_settings for '{min(unknown)}', which is not among its environments."
+        )
+    return study
+
+
+def _expanded(names: list[str]) -> list[str]:
+    return list(dict.fromkeys(env for name in names for env in GAME_SETS.get(name, [name])))
 
 
 def cells(study: Study, typed: Values) -> list[Cell]:
     """Seed by seed, so that a study that is cut short still compares everything. Checks every run's settings."""
-    environments = list(dict.fromkeys(env for name in study.environments for env in GAME_SETS.get(name, [name])))
-    variants = _variants(study, typed)
-    if len(environments) * len(variants) * study.seeds > MAX_RUNS:
+    environments = _expanded(study.environments)
+    variants = {env: _variants(study, env, typed) for env in environments}
+    if sum(map(len, variants.values())) * study.seeds > MAX_RUNS:
         raise RainbowxError(f"A study has at most {MAX_RUNS:,} runs.")
     found: dict[str, Cell] = {}
     for seed in range(study.seeds):
         for env in environments:
-            for label, (values, serial) in variants.items():
+            for label, (values, serial) in variants[env].items():
                 name = "_".join(re.sub(r"[^\w.=+-]+", "-", part)[:100] for part in (env, label, f"seed-{seed}"))
                 cell = Cell(name.lstrip(".-").lower(), label, values | {"env.id": env, "run.seed": seed}, serial)
                 if found.setdefault(cell.name, cell) is not cell:
@@ -64,9 +74,9 @@ def cells(study: Study, typed: Values) -> list[Cell]:
     return list(found.values())
 
 
-def _variants(study: Study, typed: Values) -> dict[str, tuple[Values, bool]]:
+def _variants(study: Study, env: str, typed: Values) -> dict[str, tuple[Values, bool]]:
     """A variant's own settings win. It is not given those of the shared ones that it has no use for."""
-    shared = without_limits(flatten(study.settings), typed) | typed
+    shared = without_limits(flatten(study.settings) | flatten(study.environment_settings.get(env, {})), typed) | typed
     if both := set(study.agents) & set(study.variants):
         raise RainbowxError(f"'{min(both)}' is both an agent and a variant.")
     tables = {agent: {"agent.name": agent} for agent in study.agents} | study.variants

@@ -28,7 +28,7 @@ class ReplayService(Role):
         self.limiter = RateLimiter(
             replay.samples_per_insert, replay.min_size, settings.actor.block_size, settings.learner.request_size
         )
-        self.env_steps = self.plan.env_steps
+        self.env_steps, self.episodes = plan.env_steps, plan.episodes
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
         if self.snapshot:
             self._restore(self.snapshot.restore(self.warn))
@@ -62,7 +62,8 @@ class ReplayService(Role):
         return message is not None
 
     def upkeep(self) -> None:
-        self.gauges.update(env_steps=self.env_steps, replay_size=len(self.store), replay_bytes=self.store.nbytes)
+        self.gauges.update(env_steps=self.env_steps, episodes=self.episodes)
+        self.gauges.update(replay_size=len(self.store), replay_bytes=self.store.nbytes)
         if self.snapshot and time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
             self.snapshot.save_priorities(self._counts())
             self._saved_at = time.monotonic()
@@ -79,6 +80,7 @@ class ReplayService(Role):
         self._last_blocks[block.sender] = block.number
         self.limiter.inserted += count
         self.env_steps += count
+        self.episodes += block.episodes
         if self.snapshot:
             self.snapshot.append(block, self._counts())
         self.counters["inserts"] += count
@@ -137,10 +139,10 @@ class ReplayService(Role):
         return tuple(array.tobytes() for array in arrays)
 
     def _counts(self) -> Counts:
-        return Counts(self.env_steps, self.limiter.inserted, self.limiter.sampled)
+        return Counts(self.env_steps, self.limiter.inserted, self.limiter.sampled, self.episodes)
 
     def _restore(self, counts: Counts) -> None:
-        self.env_steps = max(self.env_steps, counts.env_steps)
+        self.env_steps, self.episodes = max(self.env_steps, counts.env_steps), max(self.episodes, counts.episodes)
         if len(self.store) >= self.limiter.min_size:
             self.limiter.inserted, self.limiter.sampled = counts.inserted, counts.sampled
         else:  # the warm-up is not over, or too much was lost

@@ -4,12 +4,13 @@ import torch
 
 import toys
 from rainbowx_agent import devices
+from rainbowx_agent.acting import ActingPolicy, Choice
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION, Roster
 from rigs import Roles
 
-FIVE_ARMS = {"env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
+FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
 
 
 def actions(roles, actor):
@@ -92,6 +93,34 @@ def test_actors_that_join_and_leave_share_the_environments_and_the_ladder(monkey
         ladder = [0.4 ** (1 + 7 * rung / 15) for rung in reversed(range(16))]
         np.testing.assert_allclose(sorted(np.concatenate([actor.epsilon for actor in present])), ladder)
         assert len(roles.block_from(present[-1]).priorities) // 4 == 64 * 16 // len(present)
+
+
+def test_bursts_repeat_one_legal_action_and_end_with_the_episode():
+    roles, rng = Roles(toys.Masked), np.random.default_rng(0)
+    policy, frames = ActingPolicy(roles.settings, roles.spec), np.zeros((4000, 16), np.uint8)
+    frames[:, 9:11] = 1  # actions 1 and 2 are legal, and the choice of 0 marks a step outside any burst
+    policy.begin(frames)
+    usual = Choice(np.zeros(4000, int), np.zeros(4000, int), None)
+    first, second = (policy.add_bursts(usual, chance, rng).actions for chance in (0.5, 0))
+    np.testing.assert_allclose(np.bincount(first) / 4000, [0.5, 0.25, 0.25], atol=0.03)
+    assert ((second == first) | (second == 0)).all()
+    assert (second > 0).mean() == pytest.approx(0.5 * (1 - 6 / np.pi**2), abs=0.03)  # a length of 1 has 1 / ζ(2)
+    frames[:, 10] = 0
+    policy.observe(frames, ended=np.arange(4000) < 2000)
+    third = policy.add_bursts(usual, 0, rng).actions
+    assert not third[:2000].any() and set(third[2000:]) == {0, 1}
+
+
+def test_an_agent_with_bursts_plays_at_random_until_the_first_reward(tmp_path):
+    for payouts, epsilon in (([0, 0], 1), ([0, 1], 0)):
+        roles = Roles(toys.Bandit, {"env.kwargs.payouts": payouts, "replay.min_size": 1}, tmp_path)
+        learner, service, actor = map(roles.make, ("learner", "replay", "actor"))
+        service._insert(roles.block_from(actor))
+        service.step(0)
+        learner.step(0)
+        learner._publish()
+        actor._pull()
+        assert actor.stamp.updates > 0 and actor.epsilon == epsilon
 
 
 def test_an_illegal_action_is_never_taken_though_it_looks_best():

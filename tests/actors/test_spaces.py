@@ -11,7 +11,8 @@ from gymnasium import spaces
 import rainbowx
 import toys
 from rainbowx_actors.envs.spaces import describe
-from rainbowx_agent.inputs import Standardised, split_leaves
+from rainbowx_agent.inputs import split_leaves
+from rainbowx_agent.inputs.vectors import Standardised
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.spec import FrameBuffer
@@ -67,7 +68,7 @@ def test_stacks_and_masks_are_exported():
     ],
 )
 def test_the_shape_decides_what_is_an_image(shape, kind, sides):
-    (leaf,) = describe(spaces.Box(0, 1, shape), TWO, False).leaves
+    (leaf,) = describe(spaces.Box(0, 1, shape), TWO).leaves
     assert (leaf.kind, leaf.sides if sides else None) == (kind, sides)
 
 
@@ -84,7 +85,7 @@ def test_every_corner_of_an_image_reaches_the_network(shape, monkeypatch):
 def test_stored_values_are_exact(dtype):
     high = 1 if dtype == "bool" else min(np.iinfo(dtype).max - 1, 2**62) if "int" in dtype else 1000
     space = spaces.Dict(a=spaces.MultiBinary(3), b=spaces.Box(0, high, (5,), dtype), seed=0)
-    spec, observation = describe(space, TWO, False), space.sample()
+    spec, observation = describe(space, TWO), space.sample()
     buffer = FrameBuffer(spec, 1)
     buffer.write(0, observation)
     assert [leaf[0].tolist() for leaf in split_leaves(spec, torch.from_numpy(buffer.frames))] == [
@@ -104,7 +105,7 @@ def test_stored_values_are_exact(dtype):
     ],
 )
 def test_an_observation_that_cannot_be_stored_exactly_is_refused(space, observation, message):
-    buffer = FrameBuffer(describe(space, TWO, False), 1)
+    buffer = FrameBuffer(describe(space, TWO), 1)
     with pytest.raises(RainbowxError, match=message):
         buffer.write(0, observation)
         buffer.check()
@@ -122,11 +123,11 @@ def test_an_observation_that_cannot_be_stored_exactly_is_refused(space, observat
 )
 def test_unsupported_spaces_are_refused_with_the_reason(observations, actions, message):
     with pytest.raises(RainbowxError, match=message):
-        describe(observations, actions, False)
+        describe(observations, actions)
 
 
 def test_running_statistics_equal_those_of_all_the_data():
-    module = Standardised(describe(spaces.Box(0, 1, (3,), np.float64), TWO, False).leaves[0], 1, True)
+    module = Standardised(describe(spaces.Box(0, 1, (3,), np.float64), TWO).leaves[0], 1, True)
     pieces = [torch.randn(size, 3, dtype=torch.float64) * size + 1e6 for size in (1, 50, 7)]
     for piece in pieces:
         module.observe(piece)

@@ -1,12 +1,11 @@
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 
 import rainbowx
 import toys
 from pretend_card import pretend_card
-from rainbowx_agent.heads import InUnits
+from rainbowx_agent.heads.in_units import InUnits
 from rainbowx_core.heads import HEADS, HeadEntry
 from rigs import quick_train
 
@@ -18,7 +17,7 @@ class Ensemble(InUnits):
         super().__init__(settings, settings.agent.quantiles)
 
     def loss_and_priority(self, taken, bootstrap, reward, discount, levels=None):
-        error = taken - torch.addcmul((reward / self.unit)[:, None], discount[:, None], bootstrap)
+        error = taken - self.targets(taken, bootstrap, reward, discount)
         return error.square().mean(1), error.detach().abs().mean(1)
 
 

@@ -32,12 +32,13 @@ def test_losses_by_hand():
     )
     assert loss.item() == pytest.approx(0.75 * np.log(2) + 0.25 * np.log(4))
     assert priority.item() == pytest.approx(0.75 * np.log(0.75 / 0.5), abs=1e-6)
-    # In units of 2, the targets are 1/2 + 0.5 × 2 = 1.5 and 8/2 = 4: errors of 0.5 and 3.
-    loss, priority = scalar_loss(t([[1.0], [1]]), t([[2.0], [9]]), t([1.0, 8]), t([0.5, 0]), t([2.0]))
+    # Errors of 0.5 and 3.
+    loss, priority = scalar_loss(t([[1.0], [1]]), t([[1.5], [4]]), unbiased=False)
     assert (loss.tolist(), priority.tolist()) == ([0.5**2 / 2, 3 - 0.5], [0.5, 3])
-    # The targets are 1 + 0.5 × (0, 4) = (1, 3). The quantile at level 1/4 is 0: below both, by 1 and 3.
+    assert scalar_loss(t([[1.0], [1]]), t([[1.5], [4]]), unbiased=True)[0].tolist() == [0.5**2 / 2, 3**2 / 2]
+    # The targets are (1, 3). The quantile at level 1/4 is 0: below both, by 1 and 3.
     # That at 3/4 is 2: above one by 1, which weighs 1/4, and below the other by 1, which weighs 3/4.
-    taken, others = t([[0.0, 2]], requires_grad=True), (t([[0.0, 4]]), t([1.0]), t([0.5]), t(1.0), t([[0.25, 0.75]]))
+    taken, others = t([[0.0, 2]], requires_grad=True), (t([[1.0, 3]]), t([[0.25, 0.75]]))
     loss, priority = quantile_loss(taken, *others, unbiased=False)
     assert (loss.item(), priority.item()) == (0.25 * (0.5 + 2.5) / 2 + (0.25 * 0.5 + 0.75 * 0.5) / 2, 1)
     # Its gradient is (-1/4, -1/4), all of which moves the mean. The squared error's is 2/4 × 2 × -1, shared by two.

@@ -45,7 +45,9 @@ def test_a_stored_run_opens_whole(stored):
     result = rainbowx.resume("run", steps=before["env_steps"] + 200, serial=True, quiet=True)
     assert idle.restored_transitions == before["env_steps"] and result.updates > before["updates"]
     now, manifest = folder.read_start()
-    assert manifest.format == FORMAT and now.model_copy(update={"run": settings.run}) == settings
+    assert (
+        manifest.format == FORMAT and now.model_copy(update={"run": settings.run}).to_tables() == settings.to_tables()
+    )
 
 
 def test_old_and_new_weights_may_share_a_folder():

@@ -201,13 +201,13 @@ def test_a_report_groups_seeds_and_sets_published_scores_beside_atari(page):
         folder = RunFolder(quick_train(toys.Chain, f"runs/{seed}", 300, seed=seed))
         last = read_records(folder.evaluations)[-1]
         folder.append(folder.evaluations, last | {"mean_return": score, "protocol": {"game": "pong", "env": HOSTILE}})
-    quick_train(toys.Chain, "runs/other", 300, {"agent.gamma": 0.5})
+    quick_train(toys.Chain, "runs/other", 300, {"agent.sigma0": 0.3})
     path = write_report([Path("runs")], Path("out"))
     seeds, other = csv.DictReader(path.with_suffix(".csv").read_text().splitlines())
     assert (seeds["agent"], seeds["runs"], other["agent"]) == (
-        "rainbow agent.gamma=0.99",
+        "rainbow agent.sigma0=0.1",
         "3",
-        "rainbow agent.gamma=0.5",
+        "rainbow agent.sigma0=0.3",
     )
     assert float(seeds["high"]) == pytest.approx(14 + 4.303 * 4 / 3**0.5, abs=0.01)  # Student's t with 2 degrees
     page.set_content(path.read_text())

@@ -1,5 +1,7 @@
 """What the learner trains on equals what happened, checked against a log kept by the environment."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -25,9 +27,11 @@ def stacks_of(feed, places, roles):
     return out.view(2, roles.settings.learner.batch_size, -1, roles.spec.frame_bytes)
 
 
-def expected(log, serial, episode, step, n, stack, gamma=0.9):
+def expected(log, serial, episode, step, n, stack, cut, gamma=0.9):
     record = log[serial][episode]
     window = record["steps"][step : step + n]
+    if cut:  # before the first later action that is not the policy's, which is 0
+        window = window[:1] + list(itertools.takewhile(lambda taken: taken[0] == 0, window[1:]))
     terminal = record["ending"] == "terminated" and step + len(window) == len(record["steps"])
 
     def frames(newest):
@@ -53,11 +57,13 @@ def expected(log, serial, episode, step, n, stack, gamma=0.9):
         (2, 4, 16, (1, 2, 3, 50)),
     ],
 )
-def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, monkeypatch):
+@pytest.mark.parametrize("cut", [False, True])
+def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, cut, monkeypatch):
     """Two interleaved actors, a tiny ring that wraps many times, small pages, and a learner that is replaced."""
     monkeypatch.setattr(service_module, "PAGE_BYTES", 1000)
     log, block_size = {}, 3 * block_steps
     settings = {
+        "run.preset": "tabular" if cut else "classic",
         "agent.n_step": n,
         "agent.gamma": 0.9,
         "env.frame_stack": stack,
@@ -71,7 +77,9 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
         "learner.batches_per_request": 1,
     }
     roles = Roles(lambda: toys.Counting(lengths, log), settings)
-    roles.publish(Network(roles.settings, roles.spec), updates=0)
+    network = Network(roles.settings, roles.spec)
+    network.output_layers[0].bias.data[0] = 1000
+    roles.publish(network, updates=0)
     actors, service, seen = [roles.make("actor", index) for index in range(2)], roles.make("replay"), set()
     for turn in range(40):
         if turn % 25 == 0:
@@ -87,7 +95,7 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
         for state, next_state, (action, reward, discount, _) in zip(
             states, next_states, batches.columns[0].T.tolist(), strict=True
         ):
-            want = expected(log, *state[-1], n, stack)
+            want = expected(log, *state[-1], n, stack, cut)
             assert (state, action, pytest.approx(reward, abs=1e-5), pytest.approx(discount)) == want[:4]
             assert want[4] in (None, next_state)
             seen.add(tuple(state[-1]))
@@ -98,6 +106,7 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, mo
 def test_the_actor_and_the_learner_give_the_same_priority(head):
     settings = head | {
         "agent.noisy": False,
+        "agent.gamma": 0.99,
         "env.frame_stack": 2,
         "env.normalize": False,
         "replay.min_size": 1,
@@ -137,11 +146,22 @@ def test_the_learners_priorities_reach_the_service(tmp_path):
 
 
 def test_an_episode_that_never_ends_still_sends_data():
-    roles = Roles(toys.Endless, {"agent.gamma": 0.99, "agent.n_step": 3})
+    roles = Roles(toys.Endless, {"run.preset": "classic", "agent.gamma": 0.99, "agent.n_step": 3})
     roles.publish(Network(roles.settings, roles.spec))
     transitions = np.frombuffer(roles.block_from(roles.make("actor")).transitions, TRANSITION)
     np.testing.assert_allclose(transitions["reward"], 1 + 0.99 + 0.99**2)
     np.testing.assert_allclose(transitions["discount"], 0.99**3)
+
+
+def test_the_learner_bootstraps_with_the_discount_of_the_moment():
+    settings = {"run.preset": "classic", "agent.gamma": 0.99, "agent.gamma_steps": 256, "agent.n_step": 2}
+    roles = Roles(toys.Endless, settings | {"replay.min_size": 1})
+    roles.publish(Network(roles.settings, roles.spec))
+    service = roles.make("replay")
+    service._insert(roles.block_from(roles.make("actor")))  # 128 steps, so the horizon is √(33.3 × 100)
+    feed = Feed(roles.plan, roles.channel, CPU)
+    service.step(0)
+    np.testing.assert_allclose(feed.take(0).columns[:, 2], (1 - 1 / 57.735) ** 2, rtol=1e-5)
 
 
 def test_a_lost_life_ends_the_return_but_not_the_game_and_scores_stay_raw():

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import toys
+from rainbowx_agent.heads import in_units
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION
 from rainbowx_learner import checkpoint
@@ -16,6 +17,7 @@ from rigs import Roles
 from twins import naive_projection
 
 CPU = torch.device("cpu")
+CORE = 0.5  # lowered, so that random outputs lie on both parts of the curve
 MIDPOINTS = [1 / 6, 3 / 6, 5 / 6]
 HEADS = {
     "scalar": {"agent.distributional": False},
@@ -58,16 +60,27 @@ def naive_outputs(network, layers, frame, levels=None):
     if agent.head != "implicit":
         return head(x)
     cosines = [torch.cos(np.pi * torch.arange(64) * level) for level in levels or MIDPOINTS]
-    return torch.cat([head(x * network.head.embedding(row).relu()) for row in cosines], 1)
+    outputs = torch.cat([head(x * network.head.embedding(row).relu()) for row in cosines], 1)
+    return outputs if agent.value_scale == "linear" else head(x) + outputs - outputs.mean(1, keepdim=True)
+
+
+def naive_returns(network, row):
+    """What one action's outputs stand for, and by how much that grows with them."""
+    mean, agent = float(row.detach().mean()), network.agent
+    if agent.value_scale == "linear" or agent.linear or abs(mean) <= CORE:
+        return row, 1
+    beyond = (abs(mean) - CORE) / 3
+    return np.sign(mean) * (CORE + 3 * np.sinh(beyond)) + np.cosh(beyond) * (row - mean), np.cosh(beyond)
 
 
 def naive_q_values(network, outputs, frame):
     """By legal action."""
-    return {
-        action: float(row.softmax(0) @ network.head.support if network.agent.head == "categorical" else row.mean())
-        for action, row in enumerate(outputs.detach())
-        if frame[0, 8 + action]
-    }
+
+    def q_value(row):
+        categorical = network.agent.head == "categorical"
+        return row.softmax(0) @ network.head.support if categorical else naive_returns(network, row)[0].mean()
+
+    return {action: float(q_value(row)) for action, row in enumerate(outputs.detach()) if frame[0, 8 + action]}
 
 
 def naive_log_policy(q_values):
@@ -87,20 +100,31 @@ def naive_loss(network, taken, values, policy, reward, discount, levels):
     def huber(error):
         return error**2 / 2 if abs(error) < 1 else abs(error) - 0.5
 
-    targets = (reward + discount * sum(chance * values[action] for action, chance in policy.items())).tolist()
+    taken, slope = naive_returns(network, taken)
+    after = sum(chance * naive_returns(network, values[action])[0] for action, chance in policy.items())
+    taken, targets = taken / slope, ((reward + discount * after) / slope).tolist()
+    unbiased, mean_error = network.agent.unbiased_mean, taken.mean() - np.mean(targets)
     if network.agent.head == "scalar":
-        return huber(targets[0] - taken[0])
+        return mean_error**2 / 2 if unbiased else huber(mean_error)
+    if unbiased:  # the quantile loss must not move the mean
+        taken = taken - taken.mean() + taken.mean().detach()
     pairs = itertools.product(zip(taken, levels, strict=True), targets)
-    return sum(abs(level - float(goal < ours)) * huber(goal - ours) for (ours, level), goal in pairs) / len(targets)
+    loss = sum(abs(level - float(goal < ours)) * huber(goal - ours) for (ours, level), goal in pairs) / len(targets)
+    return loss + 3 / 4 * mean_error**2 if unbiased else loss
 
 
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize(
     "switches", list(itertools.product([False, True], repeat=5)), ids=lambda s: "".join("01"[x] for x in s)
 )
-def test_the_update_equals_a_naive_one(head, switches):
+def test_the_update_equals_a_naive_one(head, switches, monkeypatch):
+    monkeypatch.setattr(in_units, "CORE", CORE)
+    published = {"agent.unbiased_mean": False, "agent.value_scale": "linear"}
+    style = published if head != "categorical" and sum(switches) % 2 else {}  # each with every pair of switches
     names = ("agent.double", "agent.dueling", "agent.munchausen", "agent.noisy", "agent.linear")
-    update = filled_update(dict(zip(names, switches, strict=True)) | HEADS[head] | {"learner.max_gradient_norm": 0.5})
+    update = filled_update(
+        dict(zip(names, switches, strict=True)) | HEADS[head] | style | {"learner.max_gradient_norm": 0.5}
+    )
     twin = Update(update.settings, update.spec, CPU)
     twin.load_state(update.state())
     online, target, agent, learner = twin.online, twin.target, update.settings.agent, update.settings.learner
@@ -162,27 +186,66 @@ def test_what_is_not_finite_is_never_learnt_published_or_saved():
             keep()
 
 
+def transitions_of(rewards, discounts, steps=1):
+    transitions = np.zeros(len(rewards), TRANSITION)
+    transitions["reward"], transitions["discount"] = rewards, discounts
+    transitions["offset"] = np.where(transitions["discount"] > 0, steps, 0)
+    return transitions
+
+
 @pytest.mark.parametrize("head", HEADS)
 def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(head):
-    categorical = head == "categorical"
-    roles = Roles(toys.Masked, HEADS[head] | ({"agent.atoms": 51} if categorical else {}))
-    update, rng = Update(roles.settings, roles.spec, CPU), np.random.default_rng(0)
+    """A network learns Q = 0 and then Q = 1, and neither the first reward nor a far larger one may move them."""
+    settings = {"agent.noisy": False, "learner.batch_size": 4, "learner.learning_rate": 3e-3}
+    roles = Roles(toys.Bandit, settings | HEADS[head] | ({"agent.atoms": 51} if head == "categorical" else {}))
+    update = Update(roles.settings, roles.spec, CPU)
     network, scale = update.online, ValueScale(update.online, update.target)
+    update.columns[0, :2], update.columns[3] = 1, 1
 
-    def scale_of(network):
-        return network.head.support if categorical else network.head.atom_weights
+    def q_values(network):
+        return network.q_values(network.from_frames(update.stacks[0, :1]))[0].tolist()
 
-    for size in (0, 1e-3, 1e-3, 2e-3, 5, 4000):
-        transitions = np.zeros(200, TRANSITION)
-        transitions["reward"], transitions["discount"] = size * rng.normal(size=200), rng.choice([0, 0.9, 0.99], 200)
-        fitted, span = bool(network.head.fitted.any()), float(scale_of(network).abs().max())
-        before = network.q_values(network.from_frames(update.stacks[0]))
+    scale.widen(transitions_of([0], 0))
+    for truth, next_reward in ((0, 1), (1, 1000)):
+        update.columns[1] = truth
+        for turn in range(250):
+            update.learning_rate.fill_(3e-3 if turn < 200 else 3e-4)
+            update()
+        update.copy_to_target()
+        scale.widen(transitions_of([truth, next_reward, -next_reward / 2], 0))
+        assert q_values(network) == q_values(update.target) == pytest.approx([truth] * 2, abs=0.02)
+
+    rng = np.random.default_rng(0)
+    for size in (1e3, 1e7, 1e20) if head == "categorical" else ():
+        transitions = transitions_of(size * rng.normal(size=200), rng.choice([0, 0.9, 0.99], 200))
         scale.widen(transitions)
-        if categorical:
-            targets = transitions["reward"][:, None] + transitions["discount"][:, None] * network.head.support.numpy()
-            assert network.head.support[0] <= targets.min() and targets.max() <= network.head.support[-1]
-        if (fitted and size < 1) or (fitted and not categorical):
-            torch.testing.assert_close(
-                network.q_values(network.from_frames(update.stacks[0])), before, atol=0.05 * span, rtol=0
-            )
-        assert (scale_of(network) == scale_of(update.target)).all()
+        support = network.head.support.numpy()
+        targets = transitions["reward"][:, None] + transitions["discount"][:, None] * support
+        assert support[0] <= targets.min() and targets.max() <= support[-1] and (np.diff(support) > 0).all()
+        assert np.abs(q_values(network)).max() < 0.01 * size + 2
+
+
+@pytest.mark.parametrize("prize", [1, 1e4])
+def test_an_output_far_up_the_curve_is_bootstrapped_from_as_the_highest_possible_return(prize):
+    roles = Roles(toys.Bandit, HEADS["scalar"])
+    network = Update(roles.settings, roles.spec, CPU).online
+    ValueScale(network).widen(transitions_of([0.1, 0.1, prize], 0))
+    zero = torch.zeros(1)
+    target = network.head.targets(zero[None], torch.tensor([[500.0]]), zero, zero + 0.5) * network.head.unit
+    assert target.item() == pytest.approx(0.5 * 1.25 * prize)  # with the range's headroom
+
+
+@pytest.mark.parametrize(
+    ("transitions", "reward"),
+    [
+        (transitions_of([0, 0, 0, 5], [0.99, 0.99, 0.99, 0]), 5),  # at an episode's end
+        (transitions_of([5, 5], 0.99), 5),
+        (transitions_of([15, -15], 0.97, steps=3), 5),
+        (transitions_of([1, 1, -1e4, -1e4], 0), 1.5),  # the penalties count as twice the smaller reward
+    ],
+)
+def test_munchausens_unit_is_the_size_of_one_ordinary_reward(transitions, reward):
+    roles = Roles(toys.Bandit, {"agent.name": "munchausen"})
+    network = Update(roles.settings, roles.spec, CPU).online
+    ValueScale(network).widen(transitions)
+    assert network.head.reward_unit.item() == pytest.approx(reward)

@@ -1,12 +1,15 @@
 """Whole serial runs on tasks whose Q-values are known."""
 
+import itertools
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
 
 import rainbowx
 import toys
+from rainbowx_core.heads import HEADS
 from rainbowx_core.presets import AGENTS
 from rigs import quick_train
 
@@ -19,8 +22,8 @@ def test_each_agent_learns_the_true_q_values(agent):
     policy = quick_train(toys.Chain, "run", 3000, SETTLING | faster, agent=agent).policy()
     q_values = np.array([policy.q_values(0), policy.q_values(1)])
     # Munchausen keeps the best action's value, and takes up to 0.9 of a typical reward off the others'.
-    # Under random play 35% of the rewards are 0.2 and the others 1, which makes 0.72, times 1 - gamma.
-    lowered = 0.9 * 0.072 if policy.settings.agent.munchausen else 0
+    # Under random play a third of the rewards are 0.2, and the others count as twice that: 0.33 on average.
+    lowered = 0.9 * 0.33 if policy.settings.agent.munchausen else 0
     np.testing.assert_allclose(q_values, [[0.2 - lowered, 0.9], [1, 1]], atol=0.08)
 
 
@@ -31,14 +34,41 @@ def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
     np.testing.assert_allclose(policy.q_values(np.zeros(1)), payouts, atol=0.05 * max(map(abs, payouts)))
 
 
-def test_the_default_head_values_a_rare_prize():
+EVERY_HEAD = [{"agent.distributional": False}, *({"agent.distribution": name} for name in HEADS if name != "scalar")]
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["gain", "loss"])
+@pytest.mark.parametrize("head", [*EVERY_HEAD, {"agent.name": "dqn"}], ids=str)
+def test_a_lottery_is_valued_by_its_mean(head, sign):
     class Lottery(toys.Bandit):
+        """A ticket costs 1, and every 25th wins 10: it is worth -0.6."""
+
+        tickets = itertools.count()
+
         def step(self, action):
-            self.payouts = (1, 100 * (self.np_random.random() < 0.04))
+            self.payouts = (0, sign * (10 * (next(self.tickets) % 25 == 0) - 1) if action else 0)
             return super().step(action)
 
-    policy = rainbowx.load(quick_train(Lottery, "run", 3000, SETTLING | {"agent.prioritized": False}), "latest")
-    assert policy.q_values(np.zeros(1))[1] > 2
+    policy = rainbowx.load(quick_train(Lottery, "run", 2000, SETTLING | head), "latest")
+    np.testing.assert_allclose(policy.q_values(np.zeros(1)), [0, -0.6 * sign], atol=0.2)
+
+
+@pytest.mark.parametrize("head", EVERY_HEAD, ids=str)
+def test_small_rewards_are_told_apart_beside_a_huge_penalty(head):
+    class Trap(toys.Signal):
+        action_space = gymnasium.spaces.Discrete(3, start=5)
+
+        def step(self, action):
+            return (self.observe(0), -1e5, True, False, {}) if action == 7 else super().step(action)
+
+    policy = rainbowx.load(quick_train(partial(Trap, "scalar"), "run", 3000, SETTLING | head), "latest")
+    q_values = np.array([policy.q_values(0), policy.q_values(3)])
+    np.testing.assert_allclose(q_values, [[1, 0, -1e5], [0, 1, -1e5]], atol=0.25, rtol=0.2)
+
+
+def test_a_linear_agent_reaches_a_large_value_at_the_default_learning_rate():
+    policy = rainbowx.load(quick_train(toys.time_limited, "run", 6000, {"agent.gamma": 0.8}, agent="linear"), "latest")
+    np.testing.assert_allclose(policy.q_values(np.zeros(1)).max(), 5, rtol=0.03)
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "dqn"])
@@ -96,12 +126,15 @@ def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
         "agent.support": [-5, 5],
         "agent.sigma0": 0.1,
         "agent.gamma": 0.5,
+        "agent.gamma_steps": 500,
+        "agent.bursts": 0.1,
+        "agent.unbiased_mean": False,
+        "env.statistics": "moments",
         "actor.noise_every_steps": 5,
         "env.clip_rewards": True,
         "env.normalize": False,
         "replay.alpha": 0.9,
         "replay.beta": 0.1,
-        "replay.beta_steps": 400,
         "learner.learning_rate_steps": 400,
         "learner.max_gradient_norm": 0.01,
         "learner.precision": "bfloat16",
@@ -109,4 +142,7 @@ def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
         "learner.adam_epsilon": 0.1,
     }
     assert [key for key, value in changes.items() if weights_after(key, {key: value}) == same] == []
+    assert weights_after("rising", {"replay.beta": 0.1, "replay.beta_steps": 400}) != weights_after(
+        "low", {"replay.beta": 0.1}
+    )
     assert weights_after("other seed", seed=1) != same

@@ -14,21 +14,8 @@ import safetensors.numpy
 import rainbowx
 import toys
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.run_folder import RunFolder, read_records
+from rainbowx_core.run_folder import RunFolder
 from rigs import ROOT, SMALL, TESTS, Roles, Watch, quick_train, sets
-
-
-class Lottery(toys.Endless):
-    """Half of its episodes take 1 step and half take 30. Each step pays 1."""
-
-    def reset(self, **options):
-        result = super().reset(**options)
-        self.left = self.np_random.choice([1, 30])
-        return result
-
-    def step(self, action):
-        self.left -= 1
-        return np.zeros(1, np.float32), 1.0, self.left == 0, False, {}
 
 
 def test_cartpole_is_solved_and_a_separate_evaluation_agrees(cli):
@@ -64,36 +51,6 @@ def test_atari_trains_in_under_500_bytes_a_transition(transport, cli, request):
     assert score["human_normalised"] == pytest.approx((score["mean_return"] + 20.7) / (14.6 + 20.7))
     assert imageio_ffmpeg.count_frames_and_secs("game.mp4")[0] == 90
     assert rainbowx.load("run").q_values(np.zeros((4, 84, 84), np.uint8)).shape == (6,)
-
-
-def test_evaluation_does_not_favour_short_episodes():
-    score = rainbowx.evaluate(quick_train(Lottery, "run", 300), episodes=203, env=Lottery)
-    low, high = score["confidence_interval"]
-    assert len(score["returns"]) == 203 and low < 15.5 < high
-    assert high - low == pytest.approx(2 * 1.972 * np.std(score["returns"], ddof=1) / 203**0.5, rel=1e-3)
-
-
-def test_a_lucky_evaluation_does_not_end_the_run():
-    result = quick_train(Lottery, "run", 2000, {"eval.episodes": 1, "eval.every_steps": 100}, until_return=25)
-    assert result.stop_reason == "steps"
-    assert any(len(row["returns"]) == 100 for row in read_records(RunFolder(result).evaluations))
-
-
-def test_the_first_evaluation_of_short_episodes_is_as_long_as_the_others():
-    result = quick_train(toys.Bandit, "run", 600, {"eval.min_steps": 300, "eval.every_steps": 300})
-    assert {len(row["returns"]) for row in read_records(RunFolder(result).evaluations)} == {300}
-
-
-def test_evaluation_ends_when_an_episode_would_not():
-    score = rainbowx.evaluate(quick_train(toys.Endless, "run", 300, {"eval.max_episode_steps": 40}), episodes=3)
-    assert (score["returns"], score["cut_short"]) == ([40] * 3, 3)
-
-
-def test_the_best_weights_are_the_default():
-    result = quick_train(Lottery, "run", 1500, {"eval.every_steps": 100})
-    best = max(reversed(read_records(RunFolder(result).evaluations)), key=lambda row: row["mean_return"])
-    assert rainbowx.load(result).origin["updates"] == best["updates"] < result.updates
-    assert rainbowx.load(result, "latest").origin["updates"] == result.updates
 
 
 def test_a_second_run_never_overwrites_the_first():

@@ -75,12 +75,21 @@ def test_a_run_that_fails_does_not_stop_the_others(cli):
         ({"variants": {}}, "agent.sigma0 would have no effect"),
         ({"variants": {"a b": {}, "a/b": {}}}, "would share the folder"),
         ({"settings": {"run.seed": 1}}, "sets run.seed itself"),
+        ({"environment_settings": {"toys:Chian": {}}}, "'toys:Chian', which is not among"),
         ({"seeds": 10**9}, "at most 100,000 runs"),
     ],
 )
 def test_a_bad_study_is_refused_before_anything_runs(changes, cause):
     with pytest.raises(RainbowxError, match=cause):
         cells(read_study(write(**changes)), {})
+
+
+def test_an_environments_own_settings_beat_the_shared_ones_and_yield_to_the_command_line():
+    study = read_study(write(agents=[], environment_settings={"toys:Chain": {"run.steps": 50}}))
+    assert [[cell.asked["run.steps"] for cell in cells(study, typed)] for typed in ({}, {"run.steps": 7})] == [
+        [600, 50],
+        [7, 7],
+    ]
 
 
 def test_the_shipped_studies_are_sound():

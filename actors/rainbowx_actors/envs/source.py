@@ -101,9 +101,15 @@ def _maker(spec: EnvSpec) -> Factory:
     return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
-def protocol(settings: Settings, source: Source) -> dict[str, Any]:
+def protocol(settings: Settings, source: Source, reward_wrappers: tuple[str, ...]) -> dict[str, Any]:
     """The conditions that a score was earned under."""
-    facts: dict[str, Any] = {"env": settings.env.id, "rewards": "raw", "noise": "off", "epsilon": settings.eval.epsilon}
+    rewards = f"as passed on by {', '.join(reward_wrappers)}" if reward_wrappers else "raw"
+    facts: dict[str, Any] = {
+        "env": settings.env.id,
+        "rewards": rewards,
+        "noise": "off",
+        "epsilon": settings.eval.epsilon,
+    }
     facts["max_episode_steps"] = settings.eval.max_episode_steps
     if isinstance(source, AtariGame):
         return facts | {"game": source.rom, "frame_skip": 4, "fire_on_reset": True, "lives": "all"} | source.arguments

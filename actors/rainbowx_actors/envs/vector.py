@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium import spaces
+from gymnasium import Env, spaces
+from msgspec.structs import replace
 
+from rainbowx_actors.envs.returns import read_reset, read_step
 from rainbowx_actors.envs.source import AtariGame, GymSource, Source
 from rainbowx_actors.envs.spaces import describe
+from rainbowx_agent.process_state import seed_globals
 from rainbowx_core.errors import RainbowxError, blame
-from rainbowx_core.spec import FrameBuffer, Spec
-
-MAX_REWARD = 1e30  # sums of these still fit in float32
+from rainbowx_core.spec import MASK, FrameBuffer, Spec
 
 
 @dataclass
@@ -40,51 +41,53 @@ def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
 class GymVector:
     """Gymnasium's own vector classes copy late or insert dummy steps, so this steps plain environments."""
 
-    def __init__(self, source: GymSource, count: int, spec: Spec | None = None, **extra: Any) -> None:
+    def __init__(
+        self, source: GymSource, count: int, rng: np.random.Generator, spec: Spec | None = None, **extra: Any
+    ) -> None:
+        """Without `spec`, the first copy is reset to see whether it has masks."""
         self.count = count
-        self.envs = [source.make(**extra) for _ in range(count)]
+        self.envs = []
+        for _ in range(count):
+            seed_globals(rng)  # each time, since the module or the last constructor may have seeded them
+            self.envs.append(source.make(**extra))
         if len({id(env.unwrapped) for env in self.envs}) < count:
             raise RainbowxError("The environment's function returned the same object twice. It must make a new one.")
         first = self.envs[0]
         with blame("The environment"):
-            if spec is None:
-                describe(first.observation_space, first.action_space, False)  # refuse before running anything
-            masked = spec.masked if spec else "action_mask" in self._unpack(first.reset(seed=0), 2, "reset")[1]
-            self.spec = describe(first.observation_space, first.action_space, masked)
-        if spec and spec != self.spec:
+            described = describe(first.observation_space, first.action_space, source.settings.wrappers)
+            self.spec = spec or _with_masks(described, first)
+        if replace(self.spec, masked=False, mask_source="info") != described:
             raise RainbowxError("The environment's spaces differ from those that the run began with.")
         self._now, self._final = FrameBuffer(self.spec, count), FrameBuffer(self.spec, count)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
+        seed_globals(rng)
         with blame("The environment"):
             for row, seed in enumerate(draw_seeds(rng, self.count).tolist()):
-                self._write(self._now, row, *self._unpack(self.envs[row].reset(seed=seed), 2, "reset"))
+                self._write(self._now, row, *read_reset(self.envs[row].reset(seed=seed)))
         self._now.check()
         return self._now.frames
 
     def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Step:
-        """`actions` count from 0. With `rows`, only those environments need to move."""
+        """`actions` count from 0. With `rows`, only those environments move, and none of them restarts."""
         rewards = np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
         choices = (actions + self.spec.action_start).tolist()
         with blame("The environment"):
             for row in range(self.count) if rows is None else rows:
                 env = self.envs[row]
-                observation, reward, over, cut, info = self._unpack(env.step(choices[row]), 5, "step")
-                rewards[row] = reward.item() if isinstance(reward, np.ndarray) else reward
+                observation, rewards[row], over, cut, info = read_step(env.step(choices[row]))
                 if over:
                     terminated[row] = True
                 elif cut:
                     truncated[row] = True
                     self._write(self._final, row, observation, info)  # before the reset can rewrite it
                     self._final.check(row)
-                if over or cut:
-                    observation, info = env.reset()
-                self._write(self._now, row, observation, info)
+                if not (over or cut):
+                    self._write(self._now, row, observation, info)
+                elif rows is None:
+                    self._write(self._now, row, *read_reset(env.reset()))
         self._now.check()
-        if not np.abs(rewards).max() < MAX_REWARD:
-            worst = rewards[~(np.abs(rewards) < MAX_REWARD)][0]
-            raise RainbowxError(f"The environment returned a reward of {'NaN' if np.isnan(worst) else worst}.")
         return Step(self._now.frames, rewards, terminated, truncated, self._final.frames)
 
     def close(self) -> None:
@@ -94,17 +97,26 @@ class GymVector:
 
     def _write(self, buffer: FrameBuffer, row: int, observation: Any, info: dict[str, Any]) -> None:
         buffer.write(row, observation)
-        if self.spec.masked:
-            buffer.write_mask(row, info.get("action_mask"), final=buffer is self._final)
-        elif "action_mask" in info:
-            raise RainbowxError("step() gives info['action_mask'] but reset() does not. Both must.")
+        if not self.spec.masked:
+            if MASK in info:
+                raise RainbowxError(f"step() gives info['{MASK}'] but reset() does not. Both must.")
+            return
+        if self.spec.mask_source == "method":
+            mask = self.envs[row].get_wrapper_attr("action_masks")()
+        else:
+            mask = (info if self.spec.mask_source == "info" else observation).get(MASK)
+        buffer.write_mask(row, mask, final=buffer is self._final)
 
-    @staticmethod
-    def _unpack(result: Any, length: int, method: str) -> Any:
-        if not (isinstance(result, tuple | list) and len(result) == length and isinstance(result[-1], dict)):
-            expected = "observation, info" if length == 2 else "observation, reward, terminated, truncated, info"
-            raise RainbowxError(f"The environment's {method}() must return ({expected}), as Gymnasium defines it.")
-        return result
+
+def _with_masks(spec: Spec, env: Env) -> Spec:
+    """As Gymnasium's own environments give them, or PettingZoo's and RLlib's, or those written for sb3-contrib."""
+    if MASK in read_reset(env.reset(seed=0))[1]:
+        return replace(spec, masked=True)
+    if any(leaf.path == (MASK,) for leaf in spec.leaves):
+        return replace(spec, masked=True, mask_source="observation")
+    if env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks")):
+        return replace(spec, masked=True, mask_source="method")
+    return spec
 
 
 class AtariVector:
@@ -123,7 +135,7 @@ class AtariVector:
                 autoreset_mode="SameStep",
                 **game.arguments | extra,
             )
-        self.spec = describe(spaces.Box(0, 255, (84, 84), np.uint8), self.env.single_action_space, False)
+        self.spec = describe(spaces.Box(0, 255, (84, 84), np.uint8), self.env.single_action_space)
 
     def reset(self, rng: np.random.Generator) -> np.ndarray:
         observations, info = self.env.reset(seed=draw_seeds(rng, self.count))
@@ -146,5 +158,5 @@ class AtariVector:
 Vector = GymVector | AtariVector
 
 
-def make_vector(source: Source, count: int, spec: Spec | None = None) -> Vector:
-    return AtariVector(source, count) if isinstance(source, AtariGame) else GymVector(source, count, spec)
+def make_vector(source: Source, count: int, rng: np.random.Generator, spec: Spec | None = None) -> Vector:
+    return AtariVector(source, count) if isinstance(source, AtariGame) else GymVector(source, count, rng, spec)

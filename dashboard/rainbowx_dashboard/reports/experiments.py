@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ class Experiment:
     settings: dict[str, Any]
     runs: list[list[dict[str, Any]]]  # each run's evaluations
     label: str = ""
+    unscored_ends: list[str] = field(default_factory=list)  # runs whose last weights were never evaluated
 
     def curves(self, axis: str, points: int = 100) -> tuple[np.ndarray, np.ndarray]:
         """Positions up to where the shortest run ends, and [runs, points] returns at those."""
@@ -55,6 +56,7 @@ class Experiment:
             "best_evaluation": float(np.mean([max(row["mean_return"] for row in run) for run in self.runs])),
             "human_normalised": human_normalised(protocol.get("game", ""), mean),
             **{f"published_{name}": known.get(name) for name in ("random", "human", "dqn", "rainbow")},
+            "not_final": ", ".join(self.unscored_ends),
             "protocol": json.dumps(protocol),
         }
 
@@ -70,7 +72,13 @@ def find_experiments(paths: list[Path]) -> tuple[dict[str, list[Experiment]], li
         if evaluations := read_records(folder.evaluations):
             label = labels(folder.path.resolve().parent).get(folder.path.resolve().name, "")
             key = json.dumps([label, settings], sort_keys=True)
-            groups.setdefault(key, Experiment(settings["env.id"], settings, [], label)).runs.append(evaluations)
+            experiment = groups.setdefault(key, Experiment(settings["env.id"], settings, [], label))
+            experiment.runs.append(evaluations)
+            last, trained = evaluations[-1], (read_records(folder.metrics, most=2) or [{}])[-1]
+            if not last["confirmed"] and last["updates"] < trained.get("updates", 0):
+                experiment.unscored_ends.append(
+                    f"{folder.path.name} (step {last['env_steps']:,} of {trained['env_steps']:,})"
+                )
         else:
             unscored.append(folder.path.name)
     by_env = defaultdict(list)

@@ -19,8 +19,8 @@ from rainbowx_core.spec import Leaf, Spec
 from rigs import SMALL, Watch, quick_train
 
 H100 = Device("cuda:0", "H100", 80 * 10**9)
-PONG = Probe(Spec((Leaf((), "image", "uint8", (84, 84)),), 6), True, 4e-4, False, 100, 27_000, None)
-SLOW = Probe(Spec((Leaf((), "vector", "float32", (8,)),), 4), False, 0.01, False, 30, 1000, None)
+PONG = Probe(Spec((Leaf((), "image", "uint8", (84, 84)),), 6), True, 4e-4, False, 100)
+SLOW = Probe(Spec((Leaf((), "vector", "float32", (8,)),), 4), False, 0.01, False, 30)
 
 
 def shares(probe, layout, cores, device=H100, **asked):

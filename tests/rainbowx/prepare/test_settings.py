@@ -38,13 +38,27 @@ def test_a_file_as_people_save_it_means_the_same(count):
     [
         ("CartPole-v1", "classic"),
         ("Blackjack-v1", "tabular"),
+        ("minigrid:MiniGrid-Empty-5x5-v0", "tabular"),
+        ("LunarLander-v3", "classic"),
+        ("Pendulum-v1", "shaped"),
         ("MinAtar/Breakout-v1", "grid"),
         ("ms_pacman", "atari"),
         ("ALE/Pong-v5", "atari"),
     ],
 )
 def test_the_preset_follows_from_the_environment(env, preset):
-    assert resolve(env=env).run.preset == preset
+    wrapper = {
+        "minigrid:MiniGrid-Empty-5x5-v0": '"minigrid.wrappers:ImgObsWrapper"',
+        "Pendulum-v1": '{id = "gymnasium.wrappers:DiscretizeAction", kwargs = {bins = 3}}',
+    }.get(env, "")
+    assert resolve(f"env.wrappers=[{wrapper}]", env=env).run.preset == preset
+
+
+def test_a_discount_or_a_way_of_exploring_that_is_asked_for_is_not_mixed_with_the_presets():
+    agents = [resolve(*asked, env="FrozenLake-v1").agent for asked in ([], ["agent.gamma=0.99"], ["agent.name=dqn"])]
+    assert [(agent.gamma_at(0), agent.bursts) for agent in agents] == [(0.97, 0.05), (0.99, 0.05), (0.97, 0)]
+    # Half way, the horizon is the geometric mean of 33.3 and 100.
+    assert [1 / (1 - agents[0].gamma_at(steps)) for steps in (50_000, 10**6)] == pytest.approx([57.735, 100])
 
 
 @pytest.mark.parametrize(

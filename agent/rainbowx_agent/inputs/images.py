@@ -1,93 +1,15 @@
-"""From stored observations to float inputs of about unit size. The statistics are buffers, so they travel with
-the weights into every actor, checkpoint and export.
-
-Each module takes one leaf as [batch, stack, *shape] in its own dtype.
-"""
+"""Inputs for convolutions."""
 
 import math
-from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from rainbowx_core.settings import Settings
-from rainbowx_core.spec import Leaf, Spec
+from rainbowx_agent.inputs.vectors import Input, Robust
+from rainbowx_core.spec import Leaf
 
-CLIP = 10.0  # standard deviations
+IMAGE_GAIN = 0.5  # so that a pixel which is on or off changes by 1
 LARGEST_SIDE = 100
-
-
-def split_leaves(spec: Spec, frames: Tensor) -> list[Tensor]:
-    """Typed views [..., *leaf.shape] of uint8 frames [..., frame_bytes]."""
-    return [
-        frames[..., offset : offset + leaf.nbytes]
-        .view(getattr(torch, leaf.dtype))
-        .reshape(frames.shape[:-1] + leaf.shape)
-        for leaf, offset in zip(spec.leaves, spec.offsets, strict=False)
-    ]
-
-
-class Input(nn.Module):
-    shape: Sequence[int]  # of one output
-
-    def observe(self, values: Tensor) -> None:
-        """Take [count, *shape] new observations into the statistics."""
-
-
-class OneHot(Input):
-    shift: Tensor
-
-    def __init__(self, leaf: Leaf, stack: int) -> None:
-        super().__init__()
-        counts = torch.tensor(leaf.counts * stack)
-        self.shape = (int(counts.sum()),)
-        self.register_buffer("shift", counts.cumsum(0) - counts - torch.tensor(leaf.starts * stack), persistent=False)
-
-    def forward(self, values: Tensor) -> Tensor:
-        positions = values.flatten(1).long() + self.shift
-        return torch.zeros(values.shape[0], *self.shape, device=values.device).scatter_(1, positions, 1.0)
-
-
-class Standardised(Input):
-    """Each element by its running mean and standard deviation."""
-
-    count: Tensor
-    mean: Tensor
-    variance: Tensor
-    scale: Tensor
-
-    def __init__(self, leaf: Leaf, stack: int, normalize: bool) -> None:
-        super().__init__()
-        self.size = math.prod(leaf.shape)
-        self.shape = (stack * self.size,)
-        self.adapts = normalize and leaf.dtype != "bool"
-        # Wide dtypes are centred before they are rounded, so that 1e9 + 1 differs from 1e9.
-        wide = leaf.dtype in ("float64", "int32", "uint32", "int64", "uint64")
-        self.exact = torch.float64 if wide else torch.float32
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(self.size, dtype=torch.float64))
-        self.register_buffer("variance", torch.zeros(self.size, dtype=torch.float64))
-        self.register_buffer("scale", torch.ones(self.size, dtype=self.exact))
-
-    def observe(self, values: Tensor) -> None:
-        if not self.adapts:
-            return
-        values = values.reshape(-1, self.size).double()
-        mean = values.mean(0)
-        variance = (values - mean).square_().mean(0)
-        self.count += len(values)
-        share, delta = len(values) / self.count, mean - self.mean
-        self.mean += share * delta
-        self.variance += share * (variance - self.variance + (1 - share) * delta.square())
-        deviation = self.variance.sqrt()
-        varies = deviation > (1e-14 * self.mean.abs()).clamp(min=1e-30)  # by more than rounding
-        self.scale.copy_(torch.where(varies, 1 / deviation, 0))
-
-    def forward(self, values: Tensor) -> Tensor:
-        if not self.adapts:
-            return values.flatten(1).float()
-        centred = values.reshape(*values.shape[:2], self.size).to(self.exact) - self.mean.to(self.exact)
-        return (centred * self.scale).clamp_(-CLIP, CLIP).flatten(1).float()
 
 
 class Image(Input):
@@ -127,6 +49,7 @@ class Image(Input):
     def observe(self, values: Tensor) -> None:
         if not self.adapts:
             return
+        values = values.to(self.mean.device)
         if values.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot reduce these
             values = values.float()
         # Over the batch first, which reads memory in order whatever the layout.
@@ -173,10 +96,19 @@ class Image(Input):
         return planes
 
 
-def make_input(leaf: Leaf, settings: Settings) -> Input:
-    stack, normalize, agent = settings.env.frame_stack, settings.env.normalize, settings.agent
-    if leaf.kind == "category":
-        return OneHot(leaf, stack)
-    if leaf.kind == "image":
-        return Image(leaf, stack, normalize, shrink=not (agent.linear or agent.torso))
-    return Standardised(leaf, stack, normalize)
+class RobustImage(Image):
+    """Each element is scaled on its own first. So a table in mixed units, or a depth map with holes, loses nothing."""
+
+    def __init__(self, leaf: Leaf, stack: int, shrink: bool) -> None:
+        super().__init__(leaf, stack, normalize=False, shrink=shrink)
+        self.elements = Robust(leaf, stack)
+        self.scale.fill_(IMAGE_GAIN / math.prod(self.window))
+
+    def observe(self, values: Tensor) -> None:
+        self.elements.observe(values)
+
+    def learner_state(self) -> dict[str, Tensor]:
+        return self.elements.learner_state()
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(self.elements(values).view(values.shape))

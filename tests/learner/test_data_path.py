@@ -116,6 +116,7 @@ def test_the_actor_and_the_learner_give_the_same_priority(head):
     log = {}
     roles = Roles(lambda: toys.Counting((1, 2, 3, 4, 9), log), settings)
     update = Update(roles.settings, roles.spec, CPU)
+    update.online.head.fitted.fill_(1)  # before the first fit, an actor caps its priorities
     update.online.unpack(update.online.pack())  # as rounded for the actors
     update.copy_to_target()
     roles.publish(update.online, env_steps=15_000)  # half of the actions are random

@@ -10,13 +10,16 @@ x-role: &role
   # Each command restarts its own worker, so this is for the container alone. A finished run exits with 0.
   restart: on-failure:10
   stop_grace_period: 70s
-  depends_on: [redis]
+  depends_on:
+    redis:
+      condition: service_healthy
   working_dir: /code
   volumes:
     - runs:/runs
+    - secret:/secret:ro
     - ${RAINBOWX_CODE:-./examples}:/code:ro
   environment: &environment
-    RAINBOWX_REDIS: redis://:${RAINBOWX_PASSWORD:-}@redis:6379
+    RAINBOWX_REDIS_FILE: /secret/url
     RAINBOWX_HEALTH_FILE: /tmp/healthy
   healthcheck: &health
     test: [CMD-SHELL, 'test -n "$$(find "$$RAINBOWX_HEALTH_FILE" -mmin -1)"']
@@ -26,12 +29,24 @@ x-role: &role
 services:
   redis:
     image: redis:7-alpine
-    command: [redis-server, --save, "", --appendonly, "no", --requirepass, "${RAINBOWX_PASSWORD:-}"]
+    # The first start makes a password. It stays in the volume, and no command line shows it.
+    command:
+      - sh
+      - -ec
+      - |
+        test -s /data/password || od -An -N24 -tx1 /dev/urandom | tr -d ' \n' > /data/password
+        password=$${PASSWORD:-$$(cat /data/password)}
+        echo "redis://:$$password@redis:6379" > /data/url
+        echo "requirepass \"$$password\"" > /data/redis.conf
+        exec redis-server /data/redis.conf --save "" --appendonly no
+    environment:
+      PASSWORD: ${RAINBOWX_PASSWORD:-}
     user: redis
+    volumes: [secret:/data]
     restart: on-failure
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -qE 'PONG|NOAUTH'"]
-      interval: 5s
+      interval: 2s
 
   learner:
     <<: *role
@@ -82,3 +97,4 @@ services:
 
 volumes:
   runs:
+  secret:

@@ -1,8 +1,14 @@
 FROM python:3.12-slim AS base
 
 # torch is by far the largest download, so it gets a layer that outlives changes to the code.
+# BUILD is cpu, or cuda for PyPI's build, which is 6 GB. TORCH may name a version.
+ARG BUILD=cpu
 ARG TORCH=torch
-RUN pip install --no-cache-dir "$TORCH"
+RUN case "$BUILD" in \
+      cpu) pip install --no-cache-dir --index-url https://download.pytorch.org/whl/cpu "$TORCH" ;; \
+      cuda) pip install --no-cache-dir "$TORCH" ;; \
+      *) echo "BUILD must be cpu or cuda" >&2; exit 1 ;; \
+    esac
 COPY . /src
 ARG EXTRAS=all
 RUN pip install --no-cache-dir "/src[$EXTRAS]"

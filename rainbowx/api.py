@@ -19,6 +19,7 @@ def train(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
+    resume: bool = False,
     seed: int | None = None,
     actors: int | None = None,
     device: str | None = None,

@@ -13,7 +13,8 @@ import typer
 from typer import Argument, Option
 
 from rainbowx import api
-from rainbowx.options import file_settings, resume_from, train_from, typed_settings
+from rainbowx.launch.output import forgive_lost_output
+from rainbowx.options import file_settings, redis_url, resume_from, train_from, typed_settings
 from rainbowx_core.errors import RainbowxError
 
 app = typer.Typer(
@@ -42,7 +43,7 @@ Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray clus
 Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The dashboard's. By default, from 8765 up.")]
 Weights = Annotated[Literal["best", "latest"], Option(help="The best evaluated weights, or the last checkpoint's.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-RoleRedis = Annotated[str, Option(metavar="URL", envvar="RAINBOWX_REDIS", help="The run's Redis or Valkey server.")]
+RoleRedis = Annotated[str | None, Option(metavar="URL", help="The run's Redis or Valkey. By default, RAINBOWX_REDIS.")]
 RunName = Annotated[str | None, Option("--run", metavar="NAME", help="Which run, if the server has several.")]
 
 # How the keyword parameters of `api.train` and `api.resume` are typed. One that is not here is for Python only.
@@ -52,6 +53,7 @@ _FORMS = {
     "config": Annotated[Path | None, Option(metavar="FILE.toml", help="A settings file.")],
     "settings": Assignments,
     "out": Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")],
+    "resume": Annotated[bool, Option("--resume", help="If --out already holds this run, continue it.")],
     "seed": Annotated[int | None, Option(metavar="N", help="Every random stream derives from this.")],
     "actors": Annotated[int | None, Option(metavar="N", help="Actor processes.")],
     "device": Device,
@@ -59,7 +61,7 @@ _FORMS = {
     "minutes": Annotated[float | None, Option(metavar="M", help="End after this many minutes.")],
     "until_return": Annotated[float | None, Option(metavar="R", help="End when evaluation confirms this mean return.")],
     "serial": Annotated[bool, Option("--serial", help="Run every role in one process, reproducibly.")],
-    "redis": Redis,
+    "redis": Annotated[str | None, Option(metavar="URL", help="A Redis or Valkey server. By default, RAINBOWX_REDIS.")],
     "ray": Ray,
     "port": Port,
 }
@@ -85,6 +87,12 @@ def _parsed(assignments: list[str] | None) -> dict[str, Any]:
     from rainbowx.prepare.asked import parse_assignments
 
     return parse_assignments(assignments or [])
+
+
+def _required(redis: str | None) -> str:
+    if url := redis_url(redis):
+        return url
+    raise RainbowxError("Name the run's Redis, with --redis URL or in RAINBOWX_REDIS.")
 
 
 def _process_start() -> float:
@@ -146,7 +154,7 @@ def dashboard(
     """Serve the dashboard for run folders, or for the live runs on a Redis server."""
     from rainbowx.watch import watch
 
-    watch(folders or [], redis or (None if folders else os.environ.get("RAINBOWX_REDIS")), port, host)
+    watch(folders or [], redis if folders else redis_url(redis), port, host)
 
 
 @app.command()
@@ -187,38 +195,38 @@ def study(
 
 
 @app.command()
-@_options_of(api.train, without=("actors", "serial", "redis", "ray", "port"))
-def learner(redis: RoleRedis, env: Env = None, **options: Any) -> None:
+@_options_of(api.train, without=("resume", "actors", "serial", "redis", "ray", "port"))
+def learner(env: Env = None, redis: RoleRedis = None, **options: Any) -> None:
     """Run the learner, which also coordinates. It resumes --out if that holds a run."""
     from rainbowx.launch.single_role import lead, settings_variable
 
     options["env"] = env or os.environ.get("RAINBOWX_ENV") or None
     options["settings"] = _parsed([*settings_variable(), *(options["settings"] or [])])
-    lead(redis, file_settings(options), typed_settings(options), options["out"], _process_start())
+    lead(_required(redis), file_settings(options), typed_settings(options), options["out"], _process_start())
 
 
 @app.command()
-def actor(redis: RoleRedis, run: RunName = None, actors: Annotated[int, Option(metavar="N", min=1)] = 1) -> None:
+def actor(redis: RoleRedis = None, run: RunName = None, actors: Annotated[int, Option(metavar="N", min=1)] = 1) -> None:
     """Add actors to a run."""
     from rainbowx.launch.single_role import join
 
-    join("actor", redis, run, actors)
+    join("actor", _required(redis), run, actors)
 
 
 @app.command()
-def replay(redis: RoleRedis, run: RunName = None) -> None:
+def replay(redis: RoleRedis = None, run: RunName = None) -> None:
     """Run the replay service of a run."""
     from rainbowx.launch.single_role import join
 
-    join("replay", redis, run)
+    join("replay", _required(redis), run)
 
 
 @app.command()
-def evaluator(redis: RoleRedis, run: RunName = None) -> None:
+def evaluator(redis: RoleRedis = None, run: RunName = None) -> None:
     """Run the evaluator of a run."""
     from rainbowx.launch.single_role import join
 
-    join("evaluator", redis, run)
+    join("evaluator", _required(redis), run)
 
 
 @app.command()
@@ -247,6 +255,8 @@ def main() -> None:
         os.environ[variable] = "1"
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # rendering is to arrays, never to a window
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if sys.argv[1:2] not in (["eval"], ["bench"]):  # what those print is their result
+        forgive_lost_output()
     try:
         app(prog_name="rainbowx")
     except RainbowxError as error:

@@ -10,8 +10,8 @@ import numpy as np
 
 from rainbowx.policy import Which, load
 from rainbowx.prepare.asked import Values, revise
-from rainbowx_actors.envs.probe import Probe, probe
-from rainbowx_actors.envs.source import UNNAMED, AtariGame, find_source, protocol
+from rainbowx_actors.envs.probe import Probe, survey
+from rainbowx_actors.envs.source import UNNAMED, AtariGame, find_source
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_actors.episodes import Episodes, play, side_by_side
 from rainbowx_actors.film import Film
@@ -38,20 +38,23 @@ def evaluate(
         raise RainbowxError("There must be at least one episode, and the seed must not be negative.")
     policy = load(folder, weights)
     acting, settings = policy.acting, policy.settings
-    count, generators = episodes or settings.eval.confirm_episodes, OwnGenerators()
-    with generators:
-        source = find_source(settings.env, env)
-    found = probe(source, acting.spec)
-    if env:
-        settings = _settings_for(env, found, settings, RunFolder(os.path.expanduser(folder)).read_start()[1].asked)
-    if video:
-        with generators:
-            _write_video(Film(source, acting, settings), Path(video), seed)
+    count = episodes or settings.eval.confirm_episodes
     played, rng = Episodes(), np.random.default_rng(seed)
-    copies = side_by_side(min(count, max(settings.actor.envs, settings.eval.episodes)), found.counts_resets)
-    with generators, closing(make_vector(source, copies, rng, acting.spec)) as envs:
-        for _ in play(acting, envs, settings, count, rng, played):
-            pass
+    with OwnGenerators():
+        source = find_source(settings.env, env)
+        with closing(make_vector(source, 1, np.random.default_rng(0), acting.spec)) as first:
+            found = survey(source, first)
+        del first  # it may hold what the next one needs
+        if env:
+            settings = _settings_for(env, found, settings, RunFolder(os.path.expanduser(folder)).read_start()[1].asked)
+        if video:
+            _write_video(Film(source, acting, settings), Path(video), seed)
+        copies = side_by_side(
+            min(count, max(settings.actor.envs, settings.eval.episodes)), settings, found.counts_resets
+        )
+        with closing(make_vector(source, copies, rng, acting.spec)) as envs:
+            for _ in play(acting, envs, settings, count, rng, played):
+                pass
     spread = margin(played.returns, 0.975) if count > 1 else None
     return {
         "mean_return": played.mean,
@@ -62,7 +65,7 @@ def evaluate(
         "returns": played.returns,
         "lengths": played.lengths,
         **policy.origin,
-        "protocol": protocol(settings, source, found.reward_wrappers) | {"seed": seed},
+        "protocol": found.protocol(settings) | {"seed": seed},
     }
 
 

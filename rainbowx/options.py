@@ -3,11 +3,14 @@
 Imports wait until they are needed, so that help and typing mistakes answer at once.
 """
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainbowx.result import Result
+from rainbowx_core.errors import RainbowxError
 
 if TYPE_CHECKING:
     from rainbowx.launch.site import Launch
@@ -43,6 +46,15 @@ def file_settings(options: Options) -> "Values":
     return read_file(options["config"]) if options["config"] else {}
 
 
+def redis_url(given: str | None) -> str | None:
+    """From the environment it stays out of the process list."""
+    url, path = given or os.environ.get("RAINBOWX_REDIS"), os.environ.get("RAINBOWX_REDIS_FILE")
+    try:
+        return url or (Path(path).read_text("utf-8-sig").strip() if path else None)
+    except (OSError, UnicodeDecodeError) as error:
+        raise RainbowxError(f"Cannot read RAINBOWX_REDIS_FILE: {error}") from None
+
+
 def train_from(options: Options, started: float, factory: Callable | None = None) -> Result:
     from rainbowx.prepare.asked import Asked
 
@@ -61,4 +73,6 @@ def resume_from(options: Options, started: float, factory: Callable | None = Non
 def _launch(options: Options) -> "Launch":
     from rainbowx.launch.site import Launch
 
+    if not options["serial"]:
+        options = {**options, "redis": redis_url(options["redis"])}
     return Launch(**{field.name: options[field.name] for field in fields(Launch) if field.name in options})

@@ -188,7 +188,8 @@ class Watch:
 
 
 class Redis:
-    def __init__(self, folder, password="s3cret"):
+    def __init__(self, folder, password="s3cret", options=()):
+        self.options = options
         self.folder, self.password, self.port = folder, password, free_port()
         self.url = f"redis://:{password}@127.0.0.1:{self.port}"
         self.start()
@@ -204,6 +205,7 @@ class Redis:
             "",
             "--requirepass",
             self.password,
+            *self.options,
         ]
         self.command = Command(words, self.folder)
         until(lambda: "eady to accept" in self.command.output, what="Redis")

@@ -1,5 +1,6 @@
 """Small environments whose right answers are known. Workers import this module by name."""
 
+import fcntl
 import os
 import time
 from pathlib import Path
@@ -210,6 +211,54 @@ class Faulty(Bandit):
                 case "old_api":
                     return observation, reward, True, {}
         return observation, reward, *rest
+
+
+class Simulator(Bandit):
+    """Notes its calls in the file `book`. Each may take some `seconds`. It pays 1 for action 1, for `length` steps.
+
+    With `licensed`, only one can be open at a time. `fault` is what a call does from its `after`th time in a process.
+    """
+
+    calls = 0  # of the faulty kind
+
+    def __init__(self, book, seconds=None, length=5, licensed=False, fault=None, call="step", after=1):
+        super().__init__()
+        self.book, self.slow, self.length, self.fault, self.call, self.after = (
+            book,
+            seconds or {},
+            length,
+            fault,
+            call,
+            after,
+        )
+        if licensed:
+            self.licence = os.open(book, os.O_CREAT | os.O_WRONLY)
+            fcntl.flock(self.licence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        self.note("make")
+
+    def note(self, call):
+        if call == self.call and self.fault is not None:
+            Simulator.calls += 1
+            if Simulator.calls >= self.after:
+                time.sleep(3600) if self.fault == "hang" else os._exit(self.fault)
+        time.sleep(self.slow.get(call, 0))
+        with open(self.book, "a") as file:
+            file.write(f"{call} {os.getpid()}-{id(self)}\n")
+
+    def reset(self, *, seed=None, options=None):
+        self.note("reset")
+        self.steps = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.note("step")
+        self.steps += 1
+        return np.zeros(1, np.float32), float(action), self.steps == self.length, False, {}
+
+    def close(self):
+        self.note("close")
+        if hasattr(self, "licence"):
+            os.close(self.licence)
 
 
 class Doubled(gymnasium.RewardWrapper):

@@ -8,9 +8,11 @@ import torch
 
 from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.envs.source import Source
+from rainbowx_actors.envs.step import Step
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.devices import find_device
+from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Plan, Roster, Stamp
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
@@ -76,10 +78,26 @@ class Actor(Role):
     def _open_environments(self) -> None:
         count = self._share_of_environments()
         self.envs = make_vector(self.source, count, self.rng, self.spec)
-        self.policy.begin(self.envs.reset(self.rng))
-        self.builder = BlockBuilder(self.settings, count, self.spec.frame_bytes, self.policy.network.head.atoms)
-        self.scores = np.zeros(count)  # of the episodes under way
+        try:
+            if self.envs.count != count:
+                raise RainbowxError(f"The vector environment has {self.envs.count} copies, and had {count} at first.")
+            self._begin_episodes()
+        except BaseException:
+            self.envs.close()
+            raise
+        self._begin_blocks()
         self.gauges["envs"] = count
+
+    def _begin_episodes(self) -> None:
+        self.policy.begin(self.envs.reset(self.rng))
+        self.scores = np.zeros(self.envs.count)  # of the episodes under way
+
+    def _begin_blocks(self) -> None:
+        atoms = self.policy.network.head.atoms
+        self.builder = BlockBuilder(self.settings, self.envs.count, self.spec.frame_bytes, atoms)
+
+    def _move(self, actions: np.ndarray) -> Step:
+        return self.envs.step(actions)
 
     def _act(self) -> None:
         policy = self.policy
@@ -89,16 +107,16 @@ class Actor(Role):
         choice = policy.act(self.epsilon, self.rng)
         if self.settings.agent.bursts:
             choice = policy.add_bursts(choice, self.settings.agent.bursts, self.rng)
-        step = self.envs.step(choice.actions)
+        step = self._move(choice.actions)
         # No one acts on an episode's last observation, but it is bootstrapped from.
         final_best = policy.best_outputs_after(step.final_frames, step.truncated) if step.truncated.any() else None
         self.builder.add(policy.frames, choice, step, final_best)
 
-        self.counters["steps"] += len(choice.actions)
+        self.counters["steps"] += len(choice.actions) - int(np.count_nonzero(step.idle))
         ended = step.ended
         policy.observe(step.frames, ended)
         self.scores += step.rewards
-        self.returns += self.scores[ended].tolist()
+        self.returns += self.scores[step.completed].tolist()
         self.scores[ended] = 0
 
     def _pull(self, pause: float = 0) -> None:

@@ -7,7 +7,7 @@ import torch
 import zstandard
 from msgspec.structs import replace
 
-from rainbowx_actors.envs.vector import Step
+from rainbowx_actors.envs.step import Step
 from rainbowx_agent.acting import Choice
 from rainbowx_agent.network import Network
 from rainbowx_agent.process_state import plain_torch
@@ -34,7 +34,8 @@ class BlockBuilder:
                 ("reward", "f8"),
                 ("history", "i2"),
                 ("random", "?"),  # the action was not the policy's
-                ("ended", "?"),
+                ("completed", "?"),  # an episode
+                ("idle", "?"),  # a step that only reset the environment
                 ("terminal", "?"),  # the return ends, if not the episode
                 ("truncated", "?"),
                 ("taken", "f4", (atoms,)),  # the outputs for the action taken
@@ -65,7 +66,7 @@ class BlockBuilder:
         now["taken"], now["best"] = choice.outputs_for(choice.actions), choice.outputs_for(choice.greedy)
         now["reward"] = step.rewards.clip(-1, 1) if env.clip_rewards else step.rewards
         now["terminal"] = step.terminated | step.life_lost if env.terminal_on_life_loss else step.terminated
-        now["truncated"], now["ended"] = step.truncated, step.ended
+        now["truncated"], now["completed"], now["idle"] = step.truncated, step.completed, step.idle
         if final_best is not None:
             now["final_best"][step.truncated] = final_best
             for row in np.flatnonzero(step.truncated).tolist():
@@ -74,13 +75,18 @@ class BlockBuilder:
         self.length += 1
 
     @plain_torch()
-    def cut(self, network: Network, updates: int = 0) -> Block:
-        """Call when `full`."""
-        transitions, bootstrap = self._transitions()
-        taken = self.columns["taken"][:, : self.steps]
+    def cut(self, network: Network, updates: int = 0) -> Block | None:
+        """Call when `full`. None if every step was idle."""
+        real = ~self.columns["idle"][:, : self.steps]
+        if not real.any():
+            self._carry_over()
+            return None
+        transitions, bootstrap, taken = (
+            x[real] for x in (*self._transitions(), self.columns["taken"][:, : self.steps])
+        )
         if self.settings.agent.prioritized:
             arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
-            tensors = (torch.from_numpy(array.copy()).flatten(0, 1).to(network.device) for array in arrays)
+            tensors = (torch.from_numpy(array.copy()).to(network.device) for array in arrays)
             priorities = network.head.loss_and_priority(*tensors)[1].cpu().numpy()
             if network.head.adapts and not network.head.fitted.any():
                 priorities = priorities.clip(max=1)  # large rewards must not crowd the others out of the first fit
@@ -92,7 +98,7 @@ class BlockBuilder:
             places = [row * self.frames.shape[1] + self.lead + step + 1 for row, step in self.final_frames]
             frames = np.insert(frames, places, list(self.final_frames.values()), axis=0)
         compressed = self._compressor.compress(frames.data)
-        episodes = int(self.columns["ended"][:, : self.steps].sum())
+        episodes = int(self.columns["completed"][:, : self.steps].sum())
         self._carry_over()
         self.blocks += 1
         block = Block(compressed, len(frames), transitions.tobytes(), priorities.tobytes(), episodes=episodes)

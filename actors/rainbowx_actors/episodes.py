@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rainbowx_actors.envs.vector import Vector
+from rainbowx_actors.envs.step import Vector
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.settings import Settings
-
-MAX_ENVS = 16  # that play side by side
 
 
 @dataclass
@@ -24,9 +22,9 @@ class Episodes:
         return statistics.fmean(self.returns)
 
 
-def side_by_side(wanted: int, counts_resets: bool) -> int:
+def side_by_side(wanted: int, settings: Settings, counts_resets: bool) -> int:
     """Copies of an environment that goes through scenarios would each play the first few, so one plays them all."""
-    return 1 if counts_resets else min(wanted, MAX_ENVS)
+    return 1 if counts_resets else min(wanted, settings.eval.envs)
 
 
 def play(

@@ -1,18 +1,15 @@
 """The evaluator role: scores frozen weights while training goes on."""
 
 import statistics
-import time
 from collections.abc import Generator, Iterator
 
-from rainbowx_actors.envs.source import Source
-from rainbowx_actors.envs.vector import make_vector
-from rainbowx_actors.episodes import Episodes, play, side_by_side
-from rainbowx_actors.film import Film, record_clip
+from rainbowx_actors.camera import Camera
+from rainbowx_actors.envs.step import Vector
+from rainbowx_actors.episodes import Episodes, play
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.devices import find_device
-from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import margin
-from rainbowx_core.messages import Clip, Evaluation, Event, Identity, Plan, Stamp, Watcher, Weights
+from rainbowx_core.messages import Evaluation, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.transport import Channel
 
@@ -21,45 +18,57 @@ MAX_ADDED_EPISODES = 1_000
 
 class Evaluator(Role):
     def __init__(
-        self, plan: Plan, channel: Channel, identity: Identity, source: Source, timed_clips: bool = True
+        self, plan: Plan, channel: Channel, identity: Identity, envs: Vector, camera: Camera | None = None
     ) -> None:
-        """Without `timed_clips` nothing is filmed, so that the clock cannot affect a run."""
         super().__init__(plan, channel, identity)
-        self.source = source
-        self.can_film = timed_clips
-        self.filmed_at = time.monotonic()
-        self.film_seconds = 0.6  # what the last clip took; a guess at first
-        self.watcher: Watcher | None = None
+        self.envs = envs
+        self.camera = camera
         self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
-        count = side_by_side(self.settings.eval.episodes, plan.counts_resets)
-        self.envs = make_vector(source, count, self.rng, self.spec)
         self.episodes = self.settings.eval.episodes
         self.evaluated_at = self.plan.env_steps
+        self.played_steps = 0  # in the last evaluation
+        self.stamp: Stamp | None = None  # of the weights that are under way, or were last
         self.under_way: Iterator[object] | None = None
 
     def step(self, timeout: float) -> bool:
-        if self.under_way is None:
-            weights = self.channel.pull_weights(self._is_due, timeout / 2)
-            if weights is None:
-                return False
-            self.under_way = self._evaluate(weights)
+        if self.under_way is None and not self.take_due_weights(timeout / 2):
+            return False
+        assert self.under_way
         if next(self.under_way, None) is None:
             self.under_way = None
         return True
 
+    def take_due_weights(self, pause: float = 0) -> bool:
+        """If there are any, the next steps play them, in place of any that are under way."""
+        weights = self.channel.pull_weights(self._is_due, pause)
+        if weights:
+            self.stamp, self.evaluated_at = weights.stamp, weights.stamp.env_steps
+            self.under_way = self._evaluate(weights)
+        return weights is not None
+
+    def upkeep(self) -> None:
+        if self.camera:
+            self.camera.upkeep()
+
     def close(self) -> None:
+        if self.camera:
+            self.camera.close()
         self.envs.close()
 
     def _is_due(self, stamp: Stamp) -> bool:
         self.finished = self.finished and stamp.final  # the learner may have been started again
-        return (stamp.final and not self.finished) or (
-            stamp.updates > 0 and stamp.env_steps >= self.evaluated_at + self.settings.eval.every_steps
-        )
+        if stamp.final:
+            return not self.finished
+        settings = self.settings.eval
+        gap: float = settings.every_steps
+        if settings.share:  # until one has been played, training's episodes say what it will cost
+            length = min(stamp.env_steps / max(1, stamp.episodes), settings.max_episode_steps)
+            gap = max(gap, (self.played_steps or max(self.episodes * length, settings.min_steps)) / settings.share)
+        return stamp.updates > 0 and stamp.env_steps >= self.evaluated_at + gap
 
     def _evaluate(self, weights: Weights) -> Iterator[object]:
         self.policy.load(weights.tensors)
-        self.evaluated_at = weights.stamp.env_steps
-        goal, confirmed = self.settings.run.until_return, False
+        goal, confirmed, self.played_steps = self.settings.run.until_return, False, 0
         episodes = yield from self._play(self.episodes)
         if self.episodes > 2 * len(episodes.returns):  # too few for their length: a lucky mean would stay the best
             episodes = yield from self._play(self.episodes)
@@ -70,31 +79,17 @@ class Evaluator(Role):
             confirmed = episodes.mean - 2**0.5 * margin(episodes.returns, 0.975) >= goal
         while not self.channel.send(Evaluation(weights, episodes.returns, confirmed, episodes.cut_short), timeout=0.1):
             yield True
-        if not confirmed and self._clip_is_due(weights.stamp):
-            yield from self._film(weights.stamp, statistics.fmean(episodes.lengths))
+        if self.camera and not confirmed:
+            self.camera.offer(weights, statistics.fmean(episodes.lengths))
+            while weights.stamp.final and self.camera.upkeep(pause=0.05):
+                yield True
         self.finished = weights.stamp.final
 
     def _play(self, count: int) -> Generator[object, None, Episodes]:
         episodes = Episodes()
         yield from play(self.policy, self.envs, self.settings, count, self.rng, episodes)
+        self.played_steps += sum(episodes.lengths)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.
         filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))
         self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))
         return episodes
-
-    def _clip_is_due(self, stamp: Stamp) -> bool:
-        """Filming takes 1% of the evaluator's time, or a tenth while someone watches and for the last weights."""
-        watcher, self.watcher = self.watcher, self.channel.latest(Watcher)
-        share = 0.1 if stamp.final or watcher != self.watcher else 0.01
-        return self.can_film and (time.monotonic() - self.filmed_at) * share >= self.film_seconds
-
-    def _film(self, stamp: Stamp, steps: float) -> Iterator[object]:
-        start = time.monotonic()
-        try:
-            gif, score = yield from record_clip(Film(self.source, self.policy, self.settings), stamp.updates, steps)
-            self.channel.send(Clip(gif, stamp.env_steps, score))
-        except RainbowxError as error:
-            self.can_film = False
-            self.channel.send(Event("info", f"No episodes are filmed. {error}", "evaluator"))
-        self.filmed_at = time.monotonic()
-        self.film_seconds = self.filmed_at - start

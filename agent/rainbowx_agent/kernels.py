@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rainbowx_core.jit import compiled
+
 
 @cache
 def _helpers(count: int) -> ThreadPoolExecutor:
@@ -41,7 +43,7 @@ def _to_bf16(value: float) -> Any:
     return np.uint16(np.uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
 
 
-@numba.njit("void(u2[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])", cache=True, nogil=True)
+@compiled("void(u2[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])", nogil=True)
 def _perturb(out: np.ndarray, mean: np.ndarray, sigma: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> None:
     for row in range(len(out)):
         noise = by_row[row]
@@ -49,7 +51,7 @@ def _perturb(out: np.ndarray, mean: np.ndarray, sigma: np.ndarray, by_row: np.nd
             out[row, i] = _to_bf16(mean[row, i] + sigma[row, i] * (noise * by_column[i]))
 
 
-@numba.njit("void(f4[:, ::1], f4[:, ::1], u2[:, ::1], f4[::1], f4[::1])", cache=True, nogil=True)
+@compiled("void(f4[:, ::1], f4[:, ::1], u2[:, ::1], f4[::1], f4[::1])", nogil=True)
 def _spread(mean: np.ndarray, sigma: np.ndarray, both: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> None:
     for row in range(len(both)):
         noise = by_row[row]
@@ -75,7 +77,7 @@ class NoisyWeight(torch.autograd.Function):
         return mean, sigma, None, None
 
 
-@numba.njit("void(u2[:, ::1], u1[:, :, ::1], f4[::1], f4[::1])", cache=True, nogil=True)
+@compiled("void(u2[:, ::1], u1[:, :, ::1], f4[::1], f4[::1])", nogil=True)
 def _centre(out: np.ndarray, planes: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> None:
     pixels = np.empty(planes.shape[2], np.uint32)
     values = pixels.view(np.uint8)

@@ -11,6 +11,10 @@ class RainbowxError(Exception):
     """A failure that names its cause. The command line prints it without a traceback."""
 
 
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, RainbowxError) else f"{type(error).__name__}: {error}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' for the nearest known name, or nothing when none is near."""
     by_lower = {candidate.lower(): candidate for candidate in known}
@@ -25,7 +29,7 @@ def blame(culprit: str) -> Iterator[None]:
         yield
     except RainbowxError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise RainbowxError(
             f"{culprit} raised {type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"

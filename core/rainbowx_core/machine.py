@@ -8,11 +8,18 @@ from pathlib import Path
 
 import psutil
 
+CGROUP = Path("/sys/fs/cgroup")
+# In each version of cgroups: the limit, the use, the statistics, and what begins the names of those for all children.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "memory.stat", ""),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_"),
+)
+
 
 def _cgroup_numbers(*files: str) -> list[int]:
     """The numbers in this container's control files. Empty where they do not exist, or say 'max'."""
     with suppress(OSError, ValueError):
-        return [int(word) for file in files for word in Path("/sys/fs/cgroup", file).read_text().split()]
+        return [int(word) for file in files for word in (CGROUP / file).read_text().split()]
     return []
 
 
@@ -23,9 +30,14 @@ def cores() -> int:
 
 
 def available_memory() -> int:
-    """Bytes."""
-    limit = _cgroup_numbers("memory.max") or _cgroup_numbers("memory/memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *limit])
+    """Bytes. In a container, its limit less what it uses, not counting cached files, which the kernel gives back."""
+    available = psutil.virtual_memory().available
+    for limit, used, statistics, prefix in _MEMORY_FILES:
+        if numbers := _cgroup_numbers(limit, used):
+            lines = dict(line.split() for line in (CGROUP / statistics).read_text().splitlines())
+            cached = sum(int(lines.get(prefix + name, 0)) for name in ("active_file", "inactive_file"))
+            return max(1, min(available, numbers[0] - numbers[1] + cached))
+    return available
 
 
 def keep_freed_memory() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from rainbowx_core.spec import Spec
 
-PROTOCOL = 2
+PROTOCOL = 3
 
 TRANSITION = np.dtype(
     [
@@ -52,6 +52,7 @@ class Request(Message, frozen=True):
     updates: int = 0
     keys: bytes = b""  # int64
     priorities: bytes = b""  # float32, before the exponent alpha
+    held: int = 0  # batches that it has been given, and that `updates` does not count yet
 
 
 class Frames(msgspec.Struct, frozen=True):
@@ -73,6 +74,8 @@ class Reply(Message, frozen=True):
     keys: bytes = b""  # int64 [batches, batch_size]
     transitions: bytes = b""  # TRANSITION
     weights: bytes = b""  # float32 importance weights
+    episodes: int = 0
+    settled: bool = False  # the run has all its steps, and the learner is owed no more batches
 
 
 class Stamp(Message, frozen=True):
@@ -83,6 +86,7 @@ class Stamp(Message, frozen=True):
     env_steps: int
     final: bool = False
     rewarded: bool = True  # the learner has met a reward other than 0
+    episodes: int = 0  # that ended in those steps
 
 
 class Weights(Message, frozen=True):
@@ -109,12 +113,6 @@ class Watcher(Message, frozen=True):
     """Changes while someone looks at the dashboard."""
 
     time: float
-
-
-class Checkpoint(Message, frozen=True):
-    """To and from a learner that cannot reach the run folder."""
-
-    data: bytes  # empty before the first
 
 
 class Event(Message, frozen=True):
@@ -183,3 +181,5 @@ class Plan(Message, frozen=True):
     episodes: int = 0
     phase: Phase = "running"
     beat: float = 0  # changes for as long as the coordinator lives
+    takes_turns: bool = False  # the one actor also evaluates, since the evaluator can have no copy of its own
+    can_film: bool = False  # there is room for one more copy, and the environment is a single one

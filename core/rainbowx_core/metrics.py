@@ -22,6 +22,7 @@ _METRICS = [
     Metric("frames", "frames", "frames", "Atari only: emulator frames, four to a step.", total=True),
     Metric("episodes", "episodes", "episodes", "Training episodes that have ended in those steps.", total=True),
     Metric("updates", "updates", "updates", "Gradient steps behind the learner's weights.", total=True),
+    Metric("lost_updates", "lost", "updates", "Updates undone by going back to a checkpoint.", total=True),
     Metric("samples", "samples", "samples", "Updates times the batch size.", total=True),
     Metric("restarts", "restarts", "restarts", "Processes that died or hung and were started again.", total=True),
     Metric("dropped_messages", "dropped", "messages", "Messages that were repeated, malformed or foreign.", total=True),

@@ -91,6 +91,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.target_every_updates": 150,
         "learner.publish_every_updates": 24,
         "eval.every_steps": 56_000,
+        "eval.share": 0.25,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
     "atari-paper": _PUBLISHED

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
-FORMAT = 2
+FORMAT = 3
 LABELS = "labels.json"  # beside a study's run folders
 
 
@@ -56,7 +57,8 @@ def write_atomically(path: Path, data: bytes, old: Path | None = None, sync: boo
             path.replace(old)
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise RainbowxError(f"Could not write {path}: {error.strerror}. Any earlier version is intact.") from error
 
 
@@ -126,6 +128,11 @@ class RunFolder:
         except OSError as error:
             raise RainbowxError(f"Could not create {self.path}: {error.strerror}.") from error
         return True
+
+    def unclaim(self) -> None:
+        """Leave it empty again, when the run could not begin."""
+        shutil.rmtree(self.logs, ignore_errors=True)
+        self.config.unlink(missing_ok=True)
 
     def write_start(self, settings: Settings, manifest: Manifest) -> None:
         write_atomically(self.config, tomli_w.dumps(settings.to_tables()).encode())

@@ -67,6 +67,9 @@ class EnvSettings(Section):
     id: str = setting(..., "A Gymnasium id, `module:Name-v0`, `module:function`, or an Atari game.")
     kwargs: Arguments = setting({}, "Arguments for the environment's constructor.")
     wrappers: list[str | Wrapper] = setting([], 'Each is `"module:Class"` or `{id = "module:Class", kwargs = {...}}`.')
+    max_instances: Count | None = setting(
+        None, "The most copies that may exist at once. With 1, evaluation takes turns with training."
+    )
     frame_stack: Count = setting(1, "How many of the latest observations the network sees.", le=64)
     clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1. Scores stay raw.")
     terminal_on_life_loss: bool = setting(False, "Atari: a lost life ends the return, while the game goes on.")
@@ -144,7 +147,7 @@ class ActorSettings(Section):
     block_steps: Count = setting(16, "Steps from each environment in one block.", le=4096)
     noise_every_steps: Count = setting(1, "Steps of each environment between draws of the noise.")
     pull_every_blocks: Count = setting(1, "Blocks between looks for new weights.")
-    stall_seconds: Positive = setting(60.0, "An actor or evaluator stuck this long in its environments is restarted.")
+    stall_seconds: Positive = setting(60.0, "One call into an environment that takes this long counts as a hang.")
 
     @property
     def block_size(self) -> int:
@@ -181,7 +184,14 @@ class LearnerSettings(Section):
 
 
 class EvalSettings(Section):
+    enabled: bool = setting(
+        True, "If false, nothing is evaluated during training, and the latest weights are the best."
+    )
     every_steps: Count = setting(2_500, "The fewest training steps between evaluations.")
+    share: float = setting(
+        0.0, "They are spaced out to play about this many steps per training step; 0 sets no such limit.", ge=0
+    )
+    envs: Count = setting(16, "The most copies of the environment that play side by side.", le=4096)
     episodes: Count = setting(10, "The fewest episodes in an evaluation during training.")
     min_steps: CountOrZero = setting(3_000, "Short episodes are added, up to 1,000, to play about this many steps.")
     confirm_episodes: Count = setting(100, "The fewest fresh episodes that confirm `run.until_return`.", ge=2)
@@ -220,6 +230,8 @@ class Settings(Section):
             )
         if self.agent.support != "auto" and self.agent.support[0] >= self.agent.support[1]:
             raise ValueError("agent.support must be [lowest, highest]")
+        if self.run.until_return is not None and not self.eval.enabled:
+            raise ValueError("run.until_return is judged by evaluation, and eval.enabled is false")
         return self
 
     def unused(self) -> dict[str, str]:
@@ -232,6 +244,7 @@ class Settings(Section):
             (not agent.distributional, head, "agent.distribution"),
             (True, head, " ".join(sorted(of_any_head - set(HEADS[agent.head].keys.split())))),
             (not self.env.normalize, "env.normalize is false", "env.statistics"),
+            (not self.eval.enabled, "eval.enabled is false", "eval.every_steps eval.share eval.min_steps"),
             (agent.n_step == 1, "agent.n_step is 1", "agent.cut_at_random"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),

@@ -8,6 +8,7 @@ from rainbowx_core.spec import Spec
 
 GPU_SHARE = 0.7  # of a card's free memory that the frame ring may take
 MAX_BLOCK_BYTES = 250_000_000  # before compression
+PAGE_BYTES = 64 * 2**20  # of decoded frames in one reply, or one block if that is larger
 
 # The learner keeps large images as tiles. A third of an Atari row repeats more, for its code, than other sizes do.
 TILE_BYTES = 28
@@ -56,6 +57,12 @@ def cache_bytes(settings: Settings, spec: Spec, atari: bool) -> int:
     if not is_tiled(spec):
         return frames * row
     return frames * code_bytes(row) + planned_pages(frames, row, atari) * PAGE_TILES * TILE_BYTES
+
+
+def reply_bytes(settings: Settings, spec: Spec, compressed_frame_bytes: float) -> float:
+    """The largest reply to a learner: a full page, and batches."""
+    frames = max(block_frames(settings), min(PAGE_BYTES // spec.frame_bytes, ring_frames(settings)))
+    return frames * compressed_frame_bytes + settings.learner.request_size * (TRANSITION.itemsize + 12)
 
 
 def service_bytes(settings: Settings, compressed_frame_bytes: float) -> float:

@@ -20,7 +20,6 @@ QUEUE_LIMITS: dict[type[Message], int] = {
     messages.Reply: 4,
     messages.Evaluation: 4,
     messages.Clip: 2,
-    messages.Checkpoint: 1,
     messages.Event: 1024,
     messages.Report: 8192,
 }
@@ -31,7 +30,10 @@ class Transport(Protocol):
     """Bounded queues and latest values. Timeouts are seconds, and 0 never blocks.
 
     While its server is away a transport acts as if every queue were both full and empty, and every value unset.
+    While it refuses writes, values can still be read.
     """
+
+    refusal: str  # what the server said to the last command that failed, if it answered at all
 
     def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
         """Append once the queue holds fewer than `limit` items. False if it stayed full."""

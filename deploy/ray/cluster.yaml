@@ -1,5 +1,8 @@
 # A Ray cluster on AWS: a head with one GPU, and spot machines for the actors. From the repository's root:
 #   ray up deploy/ray/cluster.yaml
+# Once for each account, let the head look the image up, which it does to start the other machines:
+#   aws iam attach-role-policy --role-name ray-autoscaler-v1 --policy-arn arn:aws:iam::aws:policy/AmazonSSMReadOnlyAccess
+# Then:
 #   ray exec deploy/ray/cluster.yaml 'rainbowx train pong --ray auto --actors 64'
 #   ray rsync-down deploy/ray/cluster.yaml runs/ runs/
 cluster_name: rainbowx
@@ -20,7 +23,9 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: g5.4xlarge
-      BlockDeviceMappings:
+      # Ubuntu 24.04 with NVIDIA's driver. Ray's own choice is too old for torch.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
   actors:
@@ -29,6 +34,8 @@ available_node_types:
     resources: {}
     node_config:
       InstanceType: c7a.4xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
 
 # Before `ray up`, make the token that the nodes share: ray get-auth-token --generate
@@ -38,7 +45,10 @@ file_mounts:
 rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
 
 setup_commands:
-  - test -d ~/venv || conda create -y -p ~/venv -c conda-forge --override-channels python=3.12 redis-server
+  - sudo apt-get -o DPkg::Lock::Timeout=600 update
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv redis-server
+  - sudo systemctl disable --now redis-server  # it would hold Ray's port
+  - test -d ~/venv || python3 -m venv ~/venv
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token' >> ~/.bashrc
   - ~/venv/bin/pip install ~/rainbowx-source boto3
 

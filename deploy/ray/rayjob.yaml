@@ -1,5 +1,7 @@
-# Trains on Kubernetes with KubeRay 1.6 or later. Build deploy/Dockerfile with --target ray, push it, put its name in
-# `image` below, and run: kubectl apply -f deploy/ray/rayjob.yaml
+# Trains on Kubernetes with KubeRay 1.6 or later. Build deploy/Dockerfile with --target ray --build-arg BUILD=cuda,
+# push it, put its name in `image` below, and run: kubectl apply -f deploy/ray/rayjob.yaml
+# A job that has ended is not run again by `apply` alone. This keeps the volume, and resumes the run in it:
+#   kubectl delete rayjob rainbowx && kubectl apply -f deploy/ray/rayjob.yaml
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -15,9 +17,12 @@ kind: RayJob
 metadata:
   name: rainbowx
 spec:
-  entrypoint: rainbowx train pong --ray auto --device cuda --out /runs/pong
+  # Actors that do not fit are what makes the autoscaler add pods.
+  entrypoint: rainbowx train pong --ray auto --device cuda --actors 64 --out /runs/pong --resume
+  backoffLimit: 3  # if the head is lost
   shutdownAfterJobFinishes: true
   rayClusterSpec:
+    enableInTreeAutoscaling: true
     authOptions:
       mode: token
     rayVersion: "2.61.0"
@@ -51,6 +56,8 @@ spec:
             containers:
               - name: learner
                 image: *image
+                env:
+                  - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}  # where GKE mounts the driver
                 resources:
                   limits: {cpu: "2", memory: 24Gi, nvidia.com/gpu: "1"}
       - groupName: actors

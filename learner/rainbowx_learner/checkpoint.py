@@ -1,8 +1,5 @@
 """A checkpoint: both networks, the optimiser and the counters, as one safetensors file."""
 
-from collections.abc import Callable
-from typing import Protocol
-
 import torch
 
 from rainbowx_agent import weights
@@ -10,15 +7,9 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_learner.update import Update
 
 
-class CheckpointStore(Protocol):
-    """Where checkpoints go. A RunFolder is one."""
-
-    def write_checkpoint(self, data: bytes) -> None: ...
-
-    def read_checkpoint(self, warn: Callable[[str], object]) -> bytes: ...
-
-
 def dump(update: Update, updates: int, env_steps: int) -> bytes:
+    """Refuses weights that could not be broadcast, since no run could go on from them."""
+    update.online.pack()
     return weights.encode(update.state() | {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)})
 
 

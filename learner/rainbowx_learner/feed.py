@@ -43,6 +43,7 @@ class Feed:
         device: torch.device,
         observe: Callable[[Tensor], None] = lambda frames: None,
         warn: Warn = print,
+        updates: int = 0,
     ) -> None:
         """`observe` is shown each new block's frames."""
         self.settings = Settings.model_validate(plan.settings)
@@ -52,10 +53,11 @@ class Feed:
         self.frame_bytes = plan.spec.frame_bytes
         self.ring = make_cache(self.settings, plan.spec, plan.atari, device, warn)
         self._decompressor = zstandard.ZstdDecompressor()
-        self.env_steps = 0
-        self.updates = 0  # told to the service, which measures the policy lag by it
+        self.env_steps = self.episodes = 0
+        self.updates = updates  # told to the service, whose limiter goes by it
+        self.settled = False  # the service has said that no more batches are owed
         # No reply to an earlier learner has this number.
-        self._request = Request(number=secrets.randbits(48), replay="", cursor=0)
+        self._request = Request(number=secrets.randbits(48), replay="", cursor=0, updates=updates)
         self._handed_out: tuple[bytes, Tensor] | None = None  # keys, and the priorities to return for them
         self._refilling = False
         self._ask()
@@ -75,7 +77,10 @@ class Feed:
             self.ring.clear()
             self._handed_out = None
             self._refilling = self.updates > 0  # with frames that the statistics already hold
-        self.env_steps = reply.env_steps
+        self.env_steps, self.episodes = reply.env_steps, reply.episodes
+        if reply.settled and self.settled:  # it asks again only now and then
+            return None
+        self.settled = reply.settled
         for block in reply.frames:
             frames = self._decompress(block)
             self.ring.add(block.start, frames, reply.oldest_frame)
@@ -97,7 +102,8 @@ class Feed:
         if self._handed_out and self.settings.agent.prioritized:
             keys, priorities = self._handed_out[0], self._handed_out[1].cpu().numpy().tobytes()
         self._handed_out = None
-        self._request = Request(reply.number + 1, reply.replay, self.ring.cursor, self.updates, keys, priorities)
+        held = self.settings.learner.batches_per_request if reply.keys else 0
+        self._request = Request(reply.number + 1, reply.replay, self.ring.cursor, self.updates, keys, priorities, held)
         self._ask()
 
     def _ask(self) -> None:

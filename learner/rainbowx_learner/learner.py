@@ -14,6 +14,7 @@ from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
+from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import ramp
 from rainbowx_core.transport import Channel
 from rainbowx_learner import checkpoint
@@ -32,7 +33,7 @@ class Learner(Role):
         plan: Plan,
         channel: Channel,
         identity: Identity,
-        checkpoints: checkpoint.CheckpointStore,
+        checkpoints: RunFolder,
         timed_broadcasts: bool = True,
     ) -> None:
         """Without `timed_broadcasts` they follow the count of updates alone, so that the clock cannot affect a run."""
@@ -46,9 +47,11 @@ class Learner(Role):
             torch.backends.cudnn.benchmark = True
         torch.manual_seed(int(self.rng.integers(2**63)))
         self.update = Update(self.settings, self.spec, self.device)
-        self.feed = Feed(plan, channel, self.device, self._observe, self.warn)
-        if saved := checkpoints.read_checkpoint(self.warn):
-            self.feed.updates, self.feed.env_steps = checkpoint.restore(self.update, saved)
+        saved = checkpoints.read_checkpoint(self.warn)
+        updates, env_steps = checkpoint.restore(self.update, saved) if saved else (0, 0)
+        self.gauges["restored_updates"] = updates
+        self.feed = Feed(plan, channel, self.device, self._observe, self.warn, updates)
+        self.feed.env_steps = env_steps
         self.value_scale = ValueScale(self.update.online, self.update.target)
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._saved_at = time.monotonic()
@@ -63,7 +66,11 @@ class Learner(Role):
     def step(self, timeout: float) -> bool:
         batches = self.feed.take(timeout)
         if batches is None:
+            if self._has_finished() and not self.finished:
+                self._save()  # first, so that a run never ends on updates that could still be lost
+                self.finished = True
             return False
+        self.finished = False
         if self.updates >= self._publish_after_updates and time.monotonic() >= self._publish_after_time:
             self._publish()  # before the updates are queued, while a GPU has nothing to be waited for
         self._train(batches)
@@ -79,9 +86,13 @@ class Learner(Role):
 
     @plain_torch()
     def close(self) -> None:
-        self._measure()
-        self._save()
+        if not self.finished:
+            self._save()
         self._publish(final=True)
+
+    def _has_finished(self) -> bool:
+        steps = self.settings.run.steps
+        return self.feed.settled and steps is not None and self.feed.env_steps >= steps
 
     def _train(self, batches: Batches) -> None:
         update, learner = self.update, self.settings.learner
@@ -107,7 +118,8 @@ class Learner(Role):
 
     def _publish(self, final: bool = False) -> None:
         start = time.monotonic()
-        stamp = Stamp(uuid.uuid4().hex, self.updates, self.feed.env_steps, final, self.value_scale.rewarded)
+        feed = self.feed
+        stamp = Stamp(uuid.uuid4().hex, self.updates, feed.env_steps, final, self.value_scale.rewarded, feed.episodes)
         self._weights = Weights(stamp, self.update.online.pack())
         self.channel.publish_weights(self._weights)
         self.counters["broadcasts"] += 1
@@ -115,6 +127,7 @@ class Learner(Role):
         self._publish_after_time = start + (time.monotonic() - start) / self.publish_share
 
     def _save(self) -> None:
+        self._measure()  # which refuses a loss that is not finite
         self.checkpoints.write_checkpoint(checkpoint.dump(self.update, self.updates, self.feed.env_steps))
         self.channel.send(Event("checkpoint", f"Checkpoint after {self.updates:,} updates.", "learner"))
         self._saved_at = time.monotonic()

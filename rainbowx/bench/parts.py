@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rainbowx.bench.rig import Rig, per_second
 from rainbowx.launch.execute import execute
 from rainbowx.launch.site import Launch, ThisMachine
+from rainbowx.launch.user_code import UserCode
 from rainbowx.prepare.asked import revise
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.errors import RainbowxError
@@ -29,7 +30,7 @@ def actor(rig: Rig, seconds: float) -> dict[str, Any]:
     """One actor process, which is given new weights every two seconds."""
     torch.set_num_threads(1)
     weights = rig.weights(updates=1)
-    with rig.channel() as channel, rig.worker("actor") as check:
+    with rig.channel() as channel, rig.worker("actor", channel) as check:
 
         def take_block() -> float:
             nonlocal weights
@@ -163,7 +164,8 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
             rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
-    summary = execute(run, launch, ThisMachine(launch, rig.scratch), lambda: run.create_folder(rig.scratch / "run"))
+    code, site = UserCode(None, False, launch.tell), ThisMachine(launch, rig.scratch)
+    summary = execute(run, code, launch, site, lambda: run.create_folder(rig.scratch / "run"))
     if not rows or rows[0] == rows[-1]:
         raise RainbowxError("The run ended when training had hardly begun.")
     first, last = rows[0], rows[-1]

@@ -11,10 +11,12 @@ from pathlib import Path
 import torch
 from msgspec.structs import replace
 
-from rainbowx.launch.process import WorkerProcess, WorkerSpec
+from rainbowx.launch.jobs import WorkerSpec
+from rainbowx.launch.process import WorkerProcess
 from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.prepare.run import Run
 from rainbowx.transports.choice import open_transport
+from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
@@ -48,7 +50,7 @@ class Rig:
 
     @contextmanager
     def channel(self) -> Iterator[Channel]:
-        with open_transport(self.id, False, self.redis, self.scratch) as transport:
+        with open_transport(self.id, False, self.redis) as transport:
             yield Channel(transport, self.id)
 
     def weights(self, updates: int) -> Weights:
@@ -72,10 +74,12 @@ class Rig:
         return recorded
 
     @contextmanager
-    def worker(self, role: str) -> Iterator[Callable[[], None]]:
+    def worker(self, role: str, channel: Channel) -> Iterator[Callable[[], None]]:
         """The role in a process of its own. Gives a function that raises if that has died."""
-        worker_spec = WorkerSpec(self.id, self.plan, Identity(role), self.redis, import_folders=(str(Path.cwd()),))
-        process = WorkerProcess(worker_spec, self.scratch, None)
+        transport, folders = channel.transport, (str(Path.cwd()),)
+        connection = transport.connect().detach() if isinstance(transport, EmbeddedServer) else None
+        job = WorkerSpec(self.id, self.plan, Identity(role), self.redis, None, folders, connection=connection)
+        process = WorkerProcess(job, self.scratch, None)
 
         def check() -> None:
             if ended := process.poll():
@@ -89,7 +93,7 @@ class Rig:
     @contextmanager
     def full_replay(self) -> Iterator[tuple[Channel, Callable[[], None]]]:
         """A replay service in a process of its own, filled to its capacity."""
-        with self.channel() as channel, self.worker("replay") as check:
+        with self.channel() as channel, self.worker("replay", channel) as check:
             count = -(-self.settings.replay.capacity // self.settings.actor.block_size)
             for block in itertools.islice(self.blocks(), count):
                 while not channel.send(block, timeout=1):

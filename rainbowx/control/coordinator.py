@@ -12,13 +12,14 @@ from rainbowx.control.tally import Tally
 from rainbowx.prepare.run import Run
 from rainbowx_core import messages
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Checkpoint, Clip, Evaluation, Event, Message, Phase, Plan, Report
+from rainbowx_core.messages import Clip, Evaluation, Event, Message, Phase, Plan, Report
 from rainbowx_core.run_folder import read_records
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
 from rainbowx_dashboard.live.views import History, State, read_history, read_state
 
 TRANSPORT_PATIENCE_SECONDS = 300
+TOTALS = ("env_steps", "updates", "lost_updates", "wall_seconds", "episodes", "restarts")
 QUEUES: dict[str, type[Message]] = {
     "block_queue": messages.Block,
     "request_queue": messages.Request,
@@ -27,13 +28,12 @@ QUEUES: dict[str, type[Message]] = {
 
 
 class Coordinator:
-    def __init__(self, run: Run, channel: Channel, records: Records, *, shared: bool, keeps_checkpoints: bool) -> None:
+    def __init__(self, run: Run, channel: Channel, records: Records, *, shared: bool) -> None:
         """With `shared`, the dashboard's data is published too, for pages that attach from elsewhere."""
         self.run = run
         self.channel = channel
         self.records = records
         self.shared = shared
-        self.keeps_checkpoints = keeps_checkpoints
         self.before = (read_records(run.folder.metrics, most=2) or [{}])[-1]
         self.tally = Tally(run.settings, run.probe.atari, self.before)
         self.plan = run.plan(run.name, self.before.get("launch", -1) + 1, str(run.folder.path))
@@ -44,13 +44,12 @@ class Coordinator:
         self.clip = state.clip if state else None
         self.row: dict[str, Any] = {}
         self._write_at = self._history_at = 0.0
-        self._transport_seen_at = time.monotonic()
+        self._transport_lost_at = 0.0
         self._transport_away = False
         self._dropped_told = self.tally.values["dropped_messages"]
         self._last_evaluation = ""
         self.evaluated_updates = 0  # behind the weights of the latest evaluation
         self._cut_told = False
-        self._offer_checkpoint()
         self._announce()
 
     @property
@@ -59,13 +58,13 @@ class Coordinator:
 
     def tick(self, timeout: float = 0) -> None:
         """Take in what has arrived, waiting up to `timeout` for the first of it."""
-        kinds: list[type[Message]] = [Checkpoint, Evaluation, Clip, Event, Report]
+        kinds: list[type[Message]] = [Evaluation, Clip, Event, Report]
         deadline = time.monotonic() + timeout + 0.2
         while time.monotonic() < deadline and (message := self.channel.receive(kinds, timeout)):
             self._take(message)
             timeout = 0
         minutes = self.run.settings.run.minutes
-        if self.tally.has_finished("replay"):
+        if self.tally.has_finished("learner"):
             self.end("steps")
         elif minutes and self.run.seconds >= 60 * minutes:
             self.end("minutes")
@@ -102,7 +101,7 @@ class Coordinator:
         self.tell(Event("failure", error) if error else Event("info", f"The run ended: {self.stop_reason}."))
         self._write(last=True)
         row = self.row
-        summary = {name: row.get(name) for name in ("env_steps", "updates", "wall_seconds", "episodes", "restarts")} | {
+        summary = {name: row.get(name) for name in TOTALS} | {
             "env_steps_per_second": row["env_steps"] / row["wall_seconds"],
             "samples_per_second": row["samples"] / row["wall_seconds"],
             "replay_bytes_per_transition": row.get("replay_bytes", 0) / max(1, row["replay_size"]),
@@ -123,7 +122,8 @@ class Coordinator:
         values = self.tally.values
         match message:
             case Report():
-                self.tally.add(message, self.plan.launch)
+                if loss := self.tally.add(message, self.plan.launch):
+                    self.tell(Event("warning", loss))
                 if message.device not in ("", self.device):
                     self.device = message.device
                     self.tell(Event("notice", f"Device: {self.device}."))
@@ -141,9 +141,6 @@ class Coordinator:
                     self.tell(Event("warning", caveats.cut_episodes(message, self.run.settings)))
                 if message.confirmed:
                     self.end("until_return")
-            case Checkpoint():
-                self.run.folder.write_checkpoint(message.data)
-                self.channel.publish(message)
             case Clip():
                 self.records.write(self.run.folder.clip, message.gif)
                 self.clip = {"env_steps": message.env_steps, "score": message.score}
@@ -158,22 +155,18 @@ class Coordinator:
                 self.tell(message)
 
     def _check_transport(self) -> None:
-        """The plan is always there, unless the server is away or has lost its data."""
-        if self.channel.latest(Plan):
+        """The last plan is always there, unless the server is away, refuses writes or has lost its data."""
+        plan, refusal = self.channel.latest(Plan), self.channel.transport.refusal.rstrip(".")
+        trouble = f"refuses ({refusal})" if refusal else "is away, or has lost its data"
+        if plan and plan.beat == self.plan.beat:
             if self._transport_away:
                 self.tell(Event("warning", "Redis is back."))
-                self._offer_checkpoint()
-            self._transport_seen_at, self._transport_away = time.monotonic(), False
+            self._transport_away = False
         elif not self._transport_away:
-            self._transport_away = True
-            self.tell(Event("warning", "Redis is away, or has lost its data. The run waits for it."))
-        elif time.monotonic() - self._transport_seen_at > TRANSPORT_PATIENCE_SECONDS and not self.stop_reason:
-            raise RainbowxError(f"Redis has been unreachable for {TRANSPORT_PATIENCE_SECONDS} s.")
-
-    def _offer_checkpoint(self) -> None:
-        if self.keeps_checkpoints:
-            data = self.run.folder.read_checkpoint(lambda text: self.tell(Event("warning", text)))
-            self.channel.publish(Checkpoint(data))
+            self._transport_lost_at, self._transport_away = time.monotonic(), True
+            self.tell(Event("warning", f"Redis {trouble}. The run waits for it."))
+        elif time.monotonic() - self._transport_lost_at > TRANSPORT_PATIENCE_SECONDS and not self.stop_reason:
+            raise RainbowxError(f"After {TRANSPORT_PATIENCE_SECONDS} s, Redis still {trouble}.")
 
     def _announce(self) -> None:
         totals = {name: int(self.tally.values[name]) for name in ("env_steps", "episodes")}

@@ -14,7 +14,17 @@ RATIO_SECONDS = 30  # longer, since blocks and requests come in lumps
 SILENT_SECONDS = 5  # without a heartbeat, before a role counts as silent
 SEAT_SECONDS = 30  # before a silent actor's environments go to the others
 FORGET_SECONDS = 600  # before a silent actor leaves the table
-CARRIED = ("env_steps", "updates", "episodes", "restarts", "dropped_messages", "eval_return", "best_return")
+CARRIED = (
+    "env_steps",
+    "updates",
+    "lost_updates",
+    "episodes",
+    "restarts",
+    "dropped_messages",
+    "replay_size",
+    "eval_return",
+    "best_return",
+)
 
 
 class _Member:
@@ -61,13 +71,14 @@ class Tally:
         self.settings = settings
         self.atari = atari
         self.members: dict[str, _Member] = {}
-        self.values: dict[str, float] = {name: 0 for name in (*CARRIED, "replay_size") if not name.endswith("return")}
+        self.values: dict[str, float] = {name: 0 for name in CARRIED if not name.endswith("return")}
         self.values |= {name: before[name] for name in CARRIED if name in before}
         self.returns: deque[float] = deque(maxlen=100)
         self.restored_transitions: int | None = None
 
-    def add(self, report: Report, launch: int) -> None:
-        name, dropped = report.identity.name, 0.0
+    def add(self, report: Report, launch: int) -> str | None:
+        """Returns what the report shows to have been lost, if anything."""
+        name, dropped, loss = report.identity.name, 0.0, None
         member = self.members.get(name)
         if member and (member.latest.identity, member.latest.host, member.latest.pid) == (
             report.identity,
@@ -76,7 +87,7 @@ class Tally:
         ):
             if report.clock <= member.latest.clock:
                 self.values["dropped_messages"] += 1
-                return
+                return None
             dropped = member.latest.counters.get("dropped_messages", 0)
             member.reports.append(report)
             member.heard_at = time.monotonic()
@@ -84,6 +95,7 @@ class Tally:
                 member.reports.popleft()
         else:
             self.members[name] = _Member(report)
+            loss = self._count_loss(report)
             if report.identity.launch < launch:  # it outlived a coordinator, which counted these
                 dropped = report.counters.get("dropped_messages", 0)
         self.values["dropped_messages"] += int(report.counters.get("dropped_messages", 0) - dropped)
@@ -92,6 +104,18 @@ class Tally:
             self.values |= {key: value for key, value in report.gauges.items() if key in METRICS}
         if name == "replay" and self.restored_transitions is None:
             self.restored_transitions = int(report.gauges.get("restored_transitions", 0))
+        return loss
+
+    def _count_loss(self, first: Report) -> str | None:
+        """By the first report of a new process, against the last of the one before."""
+        if (lost := int(self.values["updates"] - first.gauges.get("restored_updates", self.values["updates"]))) > 0:
+            self.values["lost_updates"] += lost
+            again = " They are made again." if self.settings.replay.samples_per_insert else ""
+            return f"The learner lost the {lost:,} updates since its last checkpoint.{again}"
+        had, has = int(self.values["replay_size"]), int(first.gauges.get("replay_size", self.values["replay_size"]))
+        if has < had and self.settings.checkpoint.replay:
+            return f"The replay has only {has:,} of the {had:,} transitions that it had."
+        return None
 
     def has_finished(self, name: str) -> bool:
         return name in self.members and self.members[name].latest.finished

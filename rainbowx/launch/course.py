@@ -7,11 +7,11 @@ from typing import Any
 
 from rainbowx.control.coordinator import Coordinator
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.roles import ROLES
+from rainbowx.launch.roles import roles_of
 from rainbowx.launch.serial import SerialTeam
 from rainbowx.launch.supervisor import Supervisor
 from rainbowx.prepare.run import LIMIT_REASONS
-from rainbowx_core.errors import RainbowxError
+from rainbowx_core.errors import describe
 from rainbowx_core.messages import Event, Identity, Phase
 
 # The last evaluation gets the longer of these.
@@ -24,20 +24,22 @@ Team = Supervisor | SerialTeam
 def run_to_end(
     coordinator: Coordinator,
     team: Team,
-    roles: tuple[str, ...],
+    started_here: tuple[str, ...],
     interrupts: Interrupts,
     upkeep: Callable[[], int],
 ) -> dict[str, Any]:
-    """`roles` are those that `team` is to run. `upkeep` is the launcher's, and says how many actors to have."""
-    errors: list[str] = []
+    """`team` runs the roles that are `started_here`. `upkeep` is the launcher's, and says how many actors to have."""
+    errors: list[BaseException] = []
+    kinds = roles_of(coordinator.plan)
+    roles = [name for name in kinds if name in started_here]
     wait = 0 if isinstance(team, SerialTeam) else 0.05
 
     @contextmanager
     def noting_failure() -> Iterator[None]:
         try:
             yield
-        except RainbowxError as error:
-            errors.append(str(error))
+        except (Exception, SystemExit) as error:  # whatever it is, the roles still get to save
+            errors.append(error)
             coordinator.stop_reason = "error"
 
     def tick() -> None:
@@ -67,14 +69,15 @@ def run_to_end(
 
     coordinator.enter("finishing")
     with noting_failure():
-        team.stop([name for name, kind in ROLES.items() if not kind.outlasts_training], tick)
+        team.stop([name for name, kind in kinds.items() if not kind.outlasts_training], tick)
     with noting_failure():
         tally = coordinator.tally
         if "replay" not in roles:  # it stops by itself, and its last report has the totals
             wait_for(lambda: all(member.silence > 1.5 for member in tally.alive("replay")), 5)
-        if coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
+        evaluates = coordinator.run.settings.eval.enabled
+        if evaluates and coordinator.stop_reason in ("steps", "minutes") and tally.values["updates"]:
             patience = max(FINAL_EVALUATION_SECONDS, round(FINAL_EVALUATION_SHARE * coordinator.wall_seconds))
-            patience = patience if "evaluator" in roles or tally.alive("evaluator") else 0
+            patience = patience if "actor" in roles or tally.alive("evaluator") else 0
 
             def evaluated() -> bool:
                 return tally.has_finished("evaluator") or interrupts.count > 0
@@ -90,12 +93,12 @@ def run_to_end(
                     Event("warning", f"{text}rainbowx eval {coordinator.run.folder.path} --weights latest")
                 )
     with noting_failure():
-        team.stop(ROLES, tick)
+        team.stop(kinds, tick)
     tick()
 
     phase: Phase = "failed" if errors else "finished" if coordinator.stop_reason in LIMIT_REASONS else "stopped"
     with noting_failure():
-        summary = coordinator.conclude(phase, errors[0] if errors else None)
+        summary = coordinator.conclude(phase, describe(errors[0]) if errors else None)
     if errors:
-        raise RainbowxError(errors[0])
+        raise errors[0]
     return summary

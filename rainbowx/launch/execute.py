@@ -9,19 +9,22 @@ from typing import Any
 from rainbowx.control.coordinator import Coordinator
 from rainbowx.control.records import Records
 from rainbowx.launch.course import Team, run_to_end
+from rainbowx.launch.hangs import watching_this_process
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.process import WorkerSpec
+from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.launch.serial import SerialTeam
 from rainbowx.launch.site import Launch, Site, open_site
 from rainbowx.launch.supervisor import Handle, Supervisor
-from rainbowx.prepare.asked import Asked, Values
-from rainbowx.prepare.run import Run, finished_summary, new_run, reopen_run
+from rainbowx.launch.user_code import UserCode
+from rainbowx.prepare.asked import LIMITS, Asked, Values
+from rainbowx.prepare.run import Run, finished_summary, lasting_path, new_run, reopen_run, require_same_settings
 from rainbowx.result import PathLike, Result
 from rainbowx.transports.choice import open_transport
+from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.imports import is_findable
 from rainbowx_core.messages import Event, Identity
+from rainbowx_core.pulse import Pulse
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.server import serving
@@ -33,10 +36,23 @@ from rainbowx_dashboard.live.views import FolderView
 def start_run(
     asked: Asked, out: PathLike | None, launch: Launch, started: float, factory: Callable | None = None
 ) -> Result:
+    if launch.resume:
+        if out is None:
+            raise RainbowxError("--resume needs --out, to know where to look for the run.")
+        if RunFolder(lasting_path(out)).manifest.exists():
+            return take_up(lasting_path(out), asked.values, launch, started, factory)
+    code = UserCode(factory, launch.serial, launch.tell)
     with open_site(launch) as site:
-        run = new_run(asked, site.survey, factory, started)
-        summary = execute(run, launch, site, lambda: run.create_folder(out))
+        run = new_run(asked, site.survey, factory, started, code.probe)
+        summary = execute(run, code, launch, site, lambda: run.create_folder(out))
     return Result(run.folder.path, summary)
+
+
+def take_up(path: Path, asked: Values, launch: Launch, started: float, factory: Callable | None = None) -> Result:
+    """Resume a run by the command that began it. Only its limits and its device may have changed."""
+    require_same_settings(RunFolder(path), asked)
+    changes = {key: value for key, value in asked.items() if key in (*LIMITS, "learner.device")}
+    return resume_run(path, changes, launch, started, factory)
 
 
 def resume_run(
@@ -44,11 +60,9 @@ def resume_run(
 ) -> Result:
     folder = RunFolder(Path(path).expanduser().absolute())
     summary = finished_summary(folder, typed)
-    more_time = "run.minutes" in typed and not launch.learner_only  # a container repeats its command
+    more_time = "run.minutes" in typed and not launch.resume  # a scheduler repeats its command
     if summary and not more_time:
-        if not launch.quiet:
-            reason = summary["stop_reason"]
-            print(f"{path} has reached its limit ({reason}). Give a new one to go on.", file=sys.stderr)
+        launch.tell(f"{path} has reached its limit ({summary['stop_reason']}). Give a new one to go on.")
         return Result(folder.path, summary)
 
     def reopen_folder() -> None:
@@ -59,36 +73,40 @@ def resume_run(
         run.write_start()
         folder.summary.unlink(missing_ok=True)
 
+    code = UserCode(factory, launch.serial, launch.tell)
     with open_site(launch) as site:
-        run = reopen_run(folder, typed, site.survey, factory, started)
+        run = reopen_run(folder, typed, site.survey, factory, started, code.probe)
         try:
-            return Result(folder.path, execute(run, launch, site, reopen_folder))
+            return Result(folder.path, execute(run, code, launch, site, reopen_folder))
         finally:
             run.lock.release()
 
 
-def execute(run: Run, launch: Launch, site: Site, open_folder: Callable[[], None]) -> dict[str, Any]:
+def execute(run: Run, code: UserCode, launch: Launch, site: Site, open_folder: Callable[[], None]) -> dict[str, Any]:
     """Train until a limit or an interrupt, and return the summary. Raises on failure, after saving what it can.
 
     `open_folder` is called once all that can be refused has been checked.
     """
     with ExitStack() as stack:
-        factory = _pack_factory(run.factory) if run.factory and not launch.serial else None
-        if not launch.serial:
-            _require_importable(run)
-        site.admit(run)
+        site.admit(run, code.modules)
+        if launch.redis:
+            from rainbowx.transports.fitness import require_fit
+
+            require_fit(launch.redis, run.largest_message)
         views: list[FolderView] = []
         address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
 
-        interrupts = stack.enter_context(Interrupts().caught())
+        pulse = Pulse()
+        interrupts = stack.enter_context(Interrupts(pulse).caught())
         open_folder()
         stack.callback(run.lock.release)
-        channel = Channel(stack.enter_context(open_transport(run.id, launch.serial, site.redis, site.scratch)), run.id)
+        transport = stack.enter_context(open_transport(run.id, launch.serial, site.redis))
+        channel = Channel(transport, run.id)
         views.append(FolderView(run.folder, channel))
         status = stack.enter_context(closing(StatusLine(launch.quiet)))
         sinks = [EventFile(run.folder.tensorboard), status]
-        records = stack.enter_context(closing(Records(run.folder, run.protocol, sinks)))
-        coordinator = Coordinator(run, channel, records, shared=bool(site.redis), keeps_checkpoints=bool(launch.ray))
+        records = stack.enter_context(closing(Records(run.folder, run.probe.protocol(run.settings), sinks)))
+        coordinator = Coordinator(run, channel, records, shared=bool(site.redis))
         for line in _greeting(run, resumed=coordinator.plan.launch > 0):
             coordinator.tell(Event("info", line))
             status.note(line)
@@ -96,18 +114,17 @@ def execute(run: Run, launch: Launch, site: Site, open_folder: Callable[[], None
 
         def start(identity: Identity) -> Handle:
             folders = (*run.user_folders, *filter(None, sys.path))
-            return site.start(
-                WorkerSpec(run.id, coordinator.plan, identity, site.redis, str(run.folder.path), folders, factory)
-            )
+            connection = transport.connect().detach() if isinstance(transport, EmbeddedServer) else None
+            about = run.id, coordinator.plan, identity, site.redis, str(run.folder.path), folders, code.packed_factory
+            return site.start(WorkerSpec(*about, connection=connection))
 
         team: Team
         if launch.serial:
-            around = Surroundings(run.folder, run.factory, serial=True)
-            team = SerialTeam(
-                lambda identity: make_role(coordinator.plan, channel, identity, around), run.settings.learner.threads
-            )
+            around, threads = Surroundings(run.folder, run.factory, True, pulse), run.settings.learner.threads
+            team = SerialTeam(lambda identity: make_role(coordinator.plan, channel, identity, around), threads, pulse)
+            stack.enter_context(watching_this_process(pulse, run.settings.actor.stall_seconds, status.note))
         else:
-            team = Supervisor(start, coordinator.tell, run.settings.actor.stall_seconds)
+            team = Supervisor(start, coordinator.tell)
         stack.callback(team.kill)
 
         def upkeep() -> int:
@@ -132,29 +149,3 @@ def _greeting(run: Run, resumed: bool) -> list[str]:
         *filter(None, [hardware.device.note]),
         *run.derived.recipe.notes,
     ]
-
-
-def _require_importable(run: Run) -> None:
-    """Workers find the user's code by name. This process may know names that they cannot."""
-    env = run.settings.env
-    names = [run.settings.agent.torso, *(entry if isinstance(entry, str) else entry.id for entry in env.wrappers)]
-    for name in filter(None, names if run.factory else [*names, env.id]):
-        if ":" in name and not is_findable(name.partition(":")[0]):
-            raise RainbowxError(
-                f"The workers cannot import '{name}', because its module exists only in this process. "
-                "Move it into a file of its own in the current folder, or pass serial=True."
-            )
-
-
-def _pack_factory(factory: Callable) -> bytes:
-    import cloudpickle
-
-    module = sys.modules.get(getattr(getattr(factory, "func", factory), "__module__", ""))
-    try:
-        if module and not is_findable(module.__name__):
-            cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(factory)
-    except Exception as error:
-        raise RainbowxError(
-            f"The environment's function cannot be sent to the workers: {error}. Open files and locks inside it."
-        ) from error

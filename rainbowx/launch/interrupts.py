@@ -6,11 +6,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rainbowx_core.pulse import Pulse
+
 INSIST_SECONDS = 5  # a Ctrl-C this long after the first is obeyed at once; sooner ones may be echoes
 
 
 class Interrupts:
-    def __init__(self) -> None:
+    def __init__(self, pulse: Pulse | None = None) -> None:
+        """`pulse` is that of any environments in this process."""
+        self.pulse = pulse
         self.count = 0
         self._first_at = 0.0
 
@@ -33,3 +37,5 @@ class Interrupts:
         elif number == signal.SIGINT and time.monotonic() - self._first_at > INSIST_SECONDS:
             raise KeyboardInterrupt
         self.count += 1
+        if self.pulse:
+            self.pulse.stopping = True

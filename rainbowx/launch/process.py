@@ -1,4 +1,4 @@
-"""Starts and watches the process of one role. Every launcher uses this, Ray's from inside a Ray actor."""
+"""Starts and watches one worker process. Every launcher uses this, Ray's from inside a Ray actor."""
 
 import os
 import signal
@@ -10,25 +10,14 @@ from pathlib import Path
 
 import msgspec
 
+from rainbowx.launch.hangs import NUDGE
+from rainbowx.launch.jobs import Job, Stage, Status, WorkerSpec
 from rainbowx.launch.roles import ROLES
-from rainbowx_core.messages import Identity, Plan
+from rainbowx_core.pulse import Call, Watchdog
 
-FATAL_STATUS = 3
-START_SECONDS = 60  # allowed for imports and constructors, on top of actor.stall_seconds
+LOG_BYTES = 10_000_000  # of a worker's output in its log, and as much again in the one before
+NUDGE_SECONDS = 2  # for a call that has hung to give way, so that the other environments can be closed
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
-
-
-class WorkerSpec(msgspec.Struct, frozen=True):
-    """All that a worker needs. It goes over a pipe, because a command line would show the Redis password."""
-
-    run: str
-    plan: Plan
-    identity: Identity
-    redis: str | None = None
-    folder: str | None = None  # where the worker can reach the run folder
-    import_folders: tuple[str, ...] = ()
-    factory: bytes | None = None  # the user's function that makes the environment
-    cache: str | None = None  # where a host's workers share weights, if not in their scratch folder
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -36,58 +25,76 @@ class Exit(msgspec.Struct, frozen=True):
     clean: bool = False
     fatal: bool = False  # starting it again would not help
     own_fault: bool = True  # not killed from outside in the middle of its work
+    worked_seconds: float = 0  # from when it was ready until it ended or hung
+
+
+def cap_log(log: Path) -> None:
+    """Its writers append, so they carry on at the start of the emptied file."""
+    with suppress(OSError):
+        if log.stat().st_size > LOG_BYTES:
+            with log.open("r+b") as full, log.with_suffix(".previous.log").open("wb") as previous:
+                full.seek(-LOG_BYTES, os.SEEK_END)
+                try:
+                    previous.write(full.read(LOG_BYTES))
+                finally:
+                    full.truncate(0)
 
 
 class WorkerProcess:
-    def __init__(self, worker_spec: WorkerSpec, scratch: Path, log: Path | None) -> None:
+    def __init__(self, job: Job, scratch: Path, log: Path | None) -> None:
         """`scratch` is a private folder that the workers of one host share. Without `log`, output is inherited."""
-        identity, settings = worker_spec.identity, worker_spec.plan.settings
-        self._pulse, self._cause = (scratch / f"{identity.name}.{suffix}" for suffix in ("pulse", "cause"))
-        self._pulse.unlink(missing_ok=True)
-        self._cause.unlink(missing_ok=True)
-        self._stall_seconds = settings["actor"]["stall_seconds"] if ROLES[identity.role].plays else None
-        self._last_pulse, self._pulse_seen_at = 0, time.monotonic() + START_SECONDS
+        role = job.identity.role if isinstance(job, WorkerSpec) else None
+        self._log = log
+        self._status = Status(scratch, job.name, new=True)
+        plays = role is None or ROLES[role].plays
+        self._watchdog = Watchdog(self._status.pulse, job.settings["actor"]["stall_seconds"]) if plays else None
+        self._stopping = False
+        self._hang: tuple[str, int] | None = None  # what has hung, and the pulse that showed it
+        self._ready_at: float | None = None
+        self._worked_seconds = 0.0
 
-        threads = settings["learner"]["threads"] if identity.role == "learner" else 1
+        threads = job.settings["learner"]["threads"] if role == "learner" else 1
         variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "GOMP_SPINCOUNT": "3000", **os.environ}
         variables |= dict.fromkeys(_THREAD_VARIABLES, "1") | dict.fromkeys(_THREAD_VARIABLES[:2], str(threads))
+        handed = [job.connection] if isinstance(job, WorkerSpec) and job.connection is not None else []
         with ExitStack() as stack:
+            for descriptor in handed:
+                stack.callback(os.close, descriptor)
             output = stack.enter_context(log.open("ab")) if log else None
             # In a session of its own, Ctrl-C reaches only the launcher, which stops the roles in order.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "rainbowx.launch.worker", str(scratch), identity.name],
+                [sys.executable, "-P", "-u", "-m", "rainbowx.launch.worker", str(scratch), job.name],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 env=variables,
+                pass_fds=handed,
                 start_new_session=True,
             )
         assert self._process.stdin
         with suppress(BrokenPipeError):
-            self._process.stdin.write(msgspec.json.encode(worker_spec) + b"\n")
+            self._process.stdin.write(msgspec.json.encode(job) + b"\n")
             self._process.stdin.flush()
 
     def poll(self) -> Exit | None:
-        status = self._process.poll()
-        if status is None:
-            if not self._is_stuck():
-                return None
-            self.kill()
-            return Exit(f"Its environment hung for longer than actor.stall_seconds ({self._stall_seconds:g} s).")
+        if self._log:
+            cap_log(self._log)
+        if self._status.stage == Stage.WORKING and not self._hang:
+            self._ready_at = self._ready_at or time.monotonic()
+            silent = self._watchdog.seconds if self._watchdog else 0
+            self._worked_seconds = time.monotonic() - self._ready_at - silent
+        if self._process.poll() is None and not self._is_stuck():
+            return None
         self.kill()
-        if status < 0:
-            name = signal.Signals(-status).name
-            from_outside = name in ("SIGKILL", "SIGTERM", "SIGHUP")
-            return Exit(
-                f"It was killed by {name}.", name == "SIGTERM", own_fault=not (from_outside and self._pulse.exists())
-            )
-        if status == 0:
-            return Exit("It was told to stop.", clean=True, own_fault=False)
-        cause = self._cause.read_text("utf-8") if self._cause.exists() else f"It exited with status {status}."
-        return Exit(cause, fatal=status == FATAL_STATUS)
+        return msgspec.structs.replace(self._how_it_ended(), worked_seconds=self._worked_seconds)
+
+    def news(self) -> str | None:
+        """What it is waiting for, when that is new."""
+        return self._watchdog.news() if self._watchdog else None
 
     def stop(self) -> None:
-        """Ask it to save and exit."""
+        """Ask it to save, close its environments and exit."""
+        self._stopping = True
         self._process.terminate()
         self._process.send_signal(signal.SIGCONT)
 
@@ -102,9 +109,31 @@ class WorkerProcess:
         self._process.wait()
 
     def _is_stuck(self) -> bool:
-        if self._stall_seconds is None:
+        """The first call that hangs is interrupted. If that fails, or another hangs, there is no more to try."""
+        if self._watchdog is None:
             return False
-        with suppress(FileNotFoundError):
-            if (pulse := self._pulse.stat().st_mtime_ns) != self._last_pulse:
-                self._last_pulse, self._pulse_seen_at = pulse, time.monotonic()
-        return time.monotonic() - self._pulse_seen_at > self._stall_seconds
+        pulse, hang = self._status.pulse, self._watchdog.look(self._stopping)
+        if self._hang:
+            return bool(hang) if pulse.value != self._hang[1] else self._watchdog.seconds > NUDGE_SECONDS
+        if hang:
+            self._hang, self._watchdog.seconds = (hang, pulse.value), 0
+            if pulse.call in (Call.IMPORT, Call.NONE):
+                return True
+            self._process.send_signal(NUDGE)
+        return False
+
+    def _how_it_ended(self) -> Exit:
+        status, stage, call = self._process.returncode, self._status.stage, self._status.pulse.call
+        if self._hang:
+            return Exit(self._hang[0])
+        if stage == Stage.DONE:
+            return Exit("It was told to stop.", clean=True, own_fault=False)
+        if stage in (Stage.FAILED, Stage.FATAL):
+            return Exit(self._status.cause, fatal=stage == Stage.FATAL)
+        where = "" if call in (Call.IMPORT, Call.NONE) else f" in {call}"
+        if status >= 0:
+            return Exit(f"Its process exited with status {status}{where}.")
+        name = signal.Signals(-status).name
+        if name not in ("SIGKILL", "SIGTERM", "SIGHUP"):
+            return Exit(f"It was killed by {name}{where}.")
+        return Exit(f"It was killed by {name}.", name == "SIGTERM", own_fault=stage != Stage.WORKING)

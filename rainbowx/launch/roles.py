@@ -1,18 +1,19 @@
 """The roles, as every launcher sees them. Each imports only what it needs: the replay service, for one, no torch."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from rainbowx_core.imports import import_object
-from rainbowx_core.messages import Checkpoint, Identity, Plan
-from rainbowx_core.role import Role
+from rainbowx_core.messages import Identity, Plan, Weights
+from rainbowx_core.pulse import Pulse
+from rainbowx_core.role import Role, random_stream
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel
 
 if TYPE_CHECKING:
+    from rainbowx_actors.camera import Filming
     from rainbowx_actors.envs.source import Source
 
 
@@ -23,22 +24,8 @@ class Surroundings:
     folder: RunFolder | None = None  # where it can reach the run folder
     factory: Callable | None = None  # the user's function that makes the environment
     serial: bool = False  # the clock must not affect the run
-
-
-class CoordinatorCheckpoints:
-    """For a learner that cannot reach the run folder: the coordinator keeps its checkpoints."""
-
-    def __init__(self, channel: Channel) -> None:
-        self.channel = channel
-
-    def write_checkpoint(self, data: bytes) -> None:
-        while not self.channel.send(Checkpoint(data), timeout=1):
-            pass
-
-    def read_checkpoint(self, warn: Callable[[str], object]) -> bytes:
-        while (checkpoint := self.channel.latest(Checkpoint)) is None:
-            time.sleep(0.1)
-        return checkpoint.data
+    pulse: Pulse = field(default_factory=Pulse)
+    film: Callable[[Weights, float], "Filming"] | None = None
 
 
 def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
@@ -53,26 +40,35 @@ def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundi
     if torso := plan.settings["agent"]["torso"]:
         import_object(torso)  # before the learner seeds torch and sets its defaults, which the module may do too
 
-    checkpoints = around.folder or CoordinatorCheckpoints(channel)
-    return Learner(plan, channel, identity, checkpoints, timed_broadcasts=not around.serial)
+    assert around.folder
+    return Learner(plan, channel, identity, around.folder, timed_broadcasts=not around.serial)
 
 
 def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
     from rainbowx_actors.actor import Actor
+    from rainbowx_actors.turns import TurnTaker
 
-    return Actor(plan, channel, identity, _source(plan, around))
+    return (TurnTaker if plan.takes_turns else Actor)(plan, channel, identity, _source(plan, around))
 
 
 def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    from rainbowx_actors.camera import Camera
+    from rainbowx_actors.envs.vector import make_vector
+    from rainbowx_actors.episodes import side_by_side
     from rainbowx_actors.evaluator import Evaluator
 
-    return Evaluator(plan, channel, identity, _source(plan, around), timed_clips=not around.serial)
+    settings = Settings.model_validate(plan.settings)
+    count = side_by_side(settings.eval.episodes, settings, plan.counts_resets)
+    rng = random_stream(settings.run.seed, identity).spawn(1)[0]
+    envs = make_vector(_source(plan, around), count, rng, plan.spec)
+    camera = Camera(channel, around.film) if around.film and plan.can_film else None
+    return Evaluator(plan, channel, identity, envs, camera)
 
 
 def _source(plan: Plan, around: Surroundings) -> "Source":
     from rainbowx_actors.envs.source import find_source
 
-    return find_source(Settings.model_validate(plan.settings).env, around.factory)
+    return find_source(Settings.model_validate(plan.settings).env, around.factory, around.pulse)
 
 
 @dataclass(frozen=True)
@@ -80,8 +76,8 @@ class RoleKind:
     build: Callable[[Plan, Channel, Identity, Surroundings], Role]
     # It runs the user's environment, which may hang, or do better after a restart. The others have state to save.
     plays: bool
-    stop_seconds: float  # that it is given to exit in
-    turn_steps: int  # the most that it takes in one turn of a serial run
+    stop_seconds: float  # that it is given to exit in. Calls into an environment are also judged one by one.
+    turn_steps: int | None  # the most that it takes in one turn of a serial run
     outlasts_training: bool = False  # it goes on while the run is finishing
 
 
@@ -89,9 +85,17 @@ class RoleKind:
 ROLES = {
     "replay": RoleKind(_replay, plays=False, stop_seconds=60, turn_steps=4),
     "learner": RoleKind(_learner, plays=False, stop_seconds=60, turn_steps=1),
-    "actor": RoleKind(_actor, plays=True, stop_seconds=2, turn_steps=16),
-    "evaluator": RoleKind(_evaluator, plays=True, stop_seconds=2, turn_steps=256, outlasts_training=True),
+    "actor": RoleKind(_actor, plays=True, stop_seconds=600, turn_steps=16),
+    "evaluator": RoleKind(_evaluator, plays=True, stop_seconds=600, turn_steps=None, outlasts_training=True),
 }
+
+
+def roles_of(plan: Plan) -> dict[str, RoleKind]:
+    """Those that this run has."""
+    if plan.settings["eval"]["enabled"] and not plan.takes_turns:
+        return ROLES
+    roles = {name: kind for name, kind in ROLES.items() if name != "evaluator"}
+    return roles | {"actor": replace(ROLES["actor"], outlasts_training=plan.takes_turns)}
 
 
 def make_role(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:

@@ -4,25 +4,25 @@ import os
 import secrets
 import shlex
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
 from rainbowx.control.coordinator import TRANSPORT_PATIENCE_SECONDS
-from rainbowx.launch.execute import resume_run, start_run
+from rainbowx.launch.errands import scratch_folder
+from rainbowx.launch.execute import start_run, take_up
 from rainbowx.launch.interrupts import Interrupts
-from rainbowx.launch.process import WorkerProcess, WorkerSpec
-from rainbowx.launch.roles import ROLES
+from rainbowx.launch.jobs import WorkerSpec
+from rainbowx.launch.process import WorkerProcess
+from rainbowx.launch.roles import roles_of
 from rainbowx.launch.site import Launch
 from rainbowx.launch.supervisor import Supervisor
-from rainbowx.prepare.asked import LIMITS, Asked, Values
-from rainbowx.prepare.run import require_same_settings
+from rainbowx.prepare.asked import Asked, Values
 from rainbowx.transports import discovery
 from rainbowx.transports.redis import RedisTransport
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Clip, Event, Identity, Plan
+from rainbowx_core.messages import Clip, Event, Identity, Plan, Roster
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.views import History, read_history, read_state
@@ -47,7 +47,7 @@ def _mark_health() -> None:
 def lead(redis: str, file: Values, typed: Values, out: Path | None, started: float) -> None:
     """Begin a run, or take up the one in `out`."""
     discovery.await_redis(redis, lambda: False)
-    launch = Launch(redis=redis, dashboard=False, learner_only=True, on_tick=_mark_health)
+    launch = Launch(redis=redis, resume=out is not None, dashboard=False, learner_only=True, on_tick=_mark_health)
     if out is None or not RunFolder(out).manifest.exists():
         discovery.refuse_second_learner(redis, out.absolute().name if out else None)
         start_run(Asked(typed, file), out, launch, started)
@@ -55,9 +55,7 @@ def lead(redis: str, file: Values, typed: Values, out: Path | None, started: flo
 
     folder = RunFolder(out)
     manifest = folder.read_start()[1]
-    require_same_settings(folder, file | typed)
-    changes = {key: value for key, value in (file | typed).items() if key in (*LIMITS, "learner.device")}
-    resume_run(out, changes, launch, started)
+    take_up(out, file | typed, launch, started)
 
     # A run that had finished before has told this Redis nothing yet.
     state = read_state(folder)
@@ -86,11 +84,25 @@ def join(role: str, redis: str, name: str | None, count: int = 1) -> None:
             return
         run, plan = found
         channel = discovery.open_channel(redis, run)
-        if role != "actor" and discovery.is_served(channel, role):
-            raise RainbowxError(f"The run '{plan.name}' already has its {role}.")
+        if role not in roles_of(plan):
+            print(f"The run '{plan.name}' needs no {role} of its own.", file=sys.stderr)
+            return
+        _require_place(channel, plan, role, count)
         print(f"Joined the run '{plan.name}' as {role}.", file=sys.stderr)
-        with tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True) as scratch:
+        with scratch_folder() as scratch:
             _Joiner(role, count, redis, channel, plan, Path(scratch)).serve(interrupted)
+
+
+def _require_place(channel: Channel, plan: Plan, role: str, count: int) -> None:
+    """Under env.max_instances all actors come from one command, since only then can they be counted in time."""
+    limit, most = plan.settings["env"]["max_instances"], plan.settings["actor"]["count"]
+    if role != "actor":
+        if discovery.is_served(channel, role):
+            raise RainbowxError(f"The run '{plan.name}' already has its {role}.")
+    elif limit and ((channel.latest(Roster) or Roster(0, [])).started or discovery.is_served(channel, role)):
+        raise RainbowxError(f"The run '{plan.name}' already has the actors that env.max_instances ({limit}) allows.")
+    elif limit and count > most:
+        raise RainbowxError(f"The run '{plan.name}' divides env.max_instances by its actor.count, which is {most}.")
 
 
 def _await_run(redis: str, name: str | None, interrupted: Callable[[], bool]) -> tuple[str, Plan] | None:
@@ -123,21 +135,23 @@ class _Joiner:
         self.channel = channel
         self.plan = plan
         self.scratch = scratch
-        self.team = Supervisor(self._start, self._tell, plan.settings["actor"]["stall_seconds"])
+        self.team = Supervisor(self._start, self._tell)
 
     def serve(self, interrupted: Callable[[], bool]) -> None:
         try:
             self._follow(interrupted)
-            self._stop()
         except RainbowxError as error:
             if self.plan.phase == "running":
                 self.channel.send(Event("failure", str(error), self.role))
             raise
         finally:
-            self.team.kill()
+            try:
+                self._stop()
+            finally:
+                self.team.kill()
 
     def _follow(self, interrupted: Callable[[], bool]) -> None:
-        working_phases = ("running", "finishing") if ROLES[self.role].outlasts_training else ("running",)
+        working_phases = ("running", "finishing") if roles_of(self.plan)[self.role].outlasts_training else ("running",)
         heard_at = time.monotonic()
         while not interrupted():
             plan = self.channel.latest(Plan) or self.plan

@@ -1,16 +1,18 @@
 """Where a run's workers go: this machine, or a Ray cluster."""
 
-import tempfile
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from rainbowx.launch.process import WorkerProcess, WorkerSpec
+from rainbowx.launch.errands import scratch_folder
+from rainbowx.launch.jobs import WorkerSpec
+from rainbowx.launch.process import WorkerProcess
 from rainbowx.launch.roles import ROLES
 from rainbowx.launch.supervisor import Handle
-from rainbowx.prepare.hardware import Hardware, survey
+from rainbowx.prepare.hardware import Hardware, Layout, survey
 from rainbowx.prepare.run import Run
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event
@@ -26,7 +28,8 @@ class Launch:
     ray: str | None = None
     port: int | None = None  # the dashboard's; None takes the first free one from the default up
     quiet: bool = False
-    cluster_runs: int = 1  # how many runs share the Ray cluster
+    resume: bool = False  # if the folder already holds the run that is asked for
+    runs: int = 1  # how many share the machine, or the Ray cluster
     dashboard: bool = True
     learner_only: bool = False  # the other roles join through Redis
     on_tick: Callable[[], None] = lambda: None
@@ -40,16 +43,21 @@ class Launch:
         """Those to start here."""
         return ("learner",) if self.learner_only else tuple(ROLES)
 
+    def tell(self, text: str) -> None:
+        """Before there is a status line."""
+        with suppress(OSError):
+            if not self.quiet:
+                print(text, file=sys.stderr)
+
 
 class Site(Protocol):
-    scratch: Path  # a private folder
     redis: str | None
 
     def survey(self, settings: Settings) -> Hardware:
         """Refuses devices that `settings` name and the site lacks."""
 
-    def admit(self, run: Run) -> None:
-        """Comes before the first worker. Refuses a run that the site could not hold."""
+    def admit(self, run: Run, modules: dict[str, str]) -> None:
+        """Comes before the first worker. Refuses a run that the site could not hold. `modules` are files by name."""
 
     def start(self, worker_spec: WorkerSpec) -> Handle: ...
 
@@ -65,9 +73,10 @@ class ThisMachine:
 
     def survey(self, settings: Settings) -> Hardware:
         launch = self.launch
-        return survey(settings, "serial" if launch.serial else "joined" if launch.learner_only else "processes")
+        layout: Layout = "serial" if launch.serial else "joined" if launch.learner_only else "processes"
+        return survey(settings, layout, launch.runs)
 
-    def admit(self, run: Run) -> None:
+    def admit(self, run: Run, modules: dict[str, str]) -> None:
         self.run = run
 
     def start(self, worker_spec: WorkerSpec) -> Handle:
@@ -84,11 +93,11 @@ def open_site(launch: Launch) -> Iterator[Site]:
         from rainbowx.transports.redis import require_reachable
 
         require_reachable(launch.redis)
-    with tempfile.TemporaryDirectory(prefix="rainbowx-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         if not launch.ray:
             yield ThisMachine(launch, Path(scratch))
             return
         from rainbowx.launch.ray.cluster import RayCluster
 
-        with closing(RayCluster(launch.ray, Path(scratch), launch.redis, launch.cluster_runs)) as cluster:
+        with closing(RayCluster(launch.ray, Path(scratch), launch.redis, launch.runs)) as cluster:
             yield cluster

@@ -11,8 +11,9 @@ from rainbowx.launch.process import Exit
 from rainbowx.launch.roles import ROLES
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Event, Identity
+from rainbowx_core.pulse import NOTICE_SECONDS
 
-CRASH_LOOP = 3  # failures in a row, each soon after a start
+CRASH_LOOP = 3  # failures in a row, each before it has worked for so long
 HEALTHY_SECONDS = 60
 # Kills from outside are no fault of a worker's, unless they come as regularly as the kernel's for lack of memory.
 KILL_LOOP = 10
@@ -21,6 +22,9 @@ BRIEF_SECONDS = 8
 
 class Handle(Protocol):
     def poll(self) -> Exit | None: ...
+
+    def news(self) -> str | None:
+        """What it is waiting for, when that is new."""
 
     def stop(self) -> None: ...
 
@@ -39,12 +43,10 @@ class _Worker:
 class Supervisor:
     """Keeps some roles running."""
 
-    def __init__(
-        self, start: Callable[[Identity], Handle], tell: Callable[[Event], object], stall_seconds: float
-    ) -> None:
+    def __init__(self, start: Callable[[Identity], Handle], tell: Callable[[Event], object]) -> None:
         self.start = start
         self.tell = tell
-        self.healthy_seconds = HEALTHY_SECONDS + stall_seconds
+        self._told: set[str] = set()
         self.workers: list[_Worker] = []
 
     def add(self, identities: Iterable[Identity]) -> None:
@@ -56,10 +58,11 @@ class Supervisor:
         for worker in self.workers:
             ended = worker.handle.poll()
             if ended is None:
+                self._tell_once(worker.handle.news())
                 continue
             name = worker.identity.name
             life = time.monotonic() - worker.started
-            if life >= self.healthy_seconds:
+            if ended.worked_seconds >= HEALTHY_SECONDS:
                 worker.failures = 0
             worker.failures = worker.failures + 1 if ended.own_fault else 0
             worker.brief_lives = worker.brief_lives + 1 if life < BRIEF_SECONDS else 0
@@ -72,7 +75,7 @@ class Supervisor:
             worker.handle, worker.started = self.start(worker.identity), time.monotonic()
 
     def stop(self, roles: Iterable[str], meanwhile: Callable[[], object]) -> None:
-        """Let these roles save and exit. `meanwhile` is called while waiting. Raises if one could not save."""
+        """Let these roles save or close, and exit. `meanwhile` is called while waiting. Raises if one cannot save."""
         waiting = [worker for worker in self.workers if worker.identity.role in roles]
         for worker in waiting:
             worker.handle.stop()
@@ -89,6 +92,8 @@ class Supervisor:
                     self.workers.remove(worker)
                     if not ended.clean and not ROLES[role].plays:
                         problems.append(f"{role} could not save. {ended.cause}")
+            if time.monotonic() - since > NOTICE_SECONDS and any(ROLES[each.identity.role].plays for each in waiting):
+                self._tell_once("Waiting for the environments to close.")
             meanwhile()
             time.sleep(0.01)
         if problems:
@@ -97,3 +102,8 @@ class Supervisor:
     def kill(self) -> None:
         while self.workers:
             self.workers.pop().handle.kill()
+
+    def _tell_once(self, text: str | None) -> None:
+        if text and text not in self._told:
+            self._told.add(text)
+            self.tell(Event("notice", text))

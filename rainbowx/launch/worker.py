@@ -1,61 +1,103 @@
-"""The process of one role. It reads its WorkerSpec from standard input, and stops when that closes."""
+"""The process of one role or errand. It reads its job from standard input, and stops when that closes."""
 
 import os
 import shutil
 import signal
+import socket
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 
-from rainbowx.launch.process import FATAL_STATUS, WorkerSpec
+from rainbowx.launch.errands import RESULT, Errand, module_files
+from rainbowx.launch.hangs import giving_way
+from rainbowx.launch.jobs import ErrandSpec, Job, Stage, Status, WorkerSpec
+from rainbowx.launch.output import forgive_lost_output
 from rainbowx.launch.roles import ROLES, Surroundings, make_role
 from rainbowx.transports.embedded import EmbeddedClient
-from rainbowx_core.errors import RainbowxError
+from rainbowx_core.errors import RainbowxError, blame, describe
 from rainbowx_core.imports import search_folders
 from rainbowx_core.machine import keep_freed_memory
-from rainbowx_core.run_folder import RunFolder
+from rainbowx_core.messages import Clip, Weights
+from rainbowx_core.pulse import Call, Pulse, Stopped
+from rainbowx_core.run_folder import RunFolder, write_atomically
+from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel, Transport
 
 ORPHAN_SECONDS = 5  # to save in, once the launcher has died
 
 
-def _connect(worker_spec: WorkerSpec, scratch: Path) -> Transport:
-    if worker_spec.redis is None:
-        return EmbeddedClient(scratch / "socket")
+def _connect(job: WorkerSpec, scratch: Path) -> Transport:
+    if job.redis is None:
+        return EmbeddedClient(socket.socket(fileno=job.connection))
     from rainbowx.transports.redis import RedisTransport
 
-    return RedisTransport(worker_spec.redis, worker_spec.run, cache=Path(worker_spec.cache or scratch))
+    return RedisTransport(job.redis, job.run, cache=Path(job.cache or scratch))
 
 
-def _work(worker_spec: WorkerSpec, scratch: Path, stopping: threading.Event) -> None:
-    factory = None
-    if worker_spec.factory and ROLES[worker_spec.identity.role].plays:
-        import cloudpickle
+def _unpack(factory: bytes | None) -> Callable | None:
+    if factory is None:
+        return None
+    import cloudpickle
 
-        factory = cloudpickle.loads(worker_spec.factory)  # from the launcher, over this process's own pipe
-    channel = Channel(_connect(worker_spec, scratch), worker_spec.run)
-    folder = RunFolder(worker_spec.folder) if worker_spec.folder else None
-    role = make_role(worker_spec.plan, channel, worker_spec.identity, Surroundings(folder, factory))
-    signal.signal(signal.SIGTERM, lambda *_: stopping.set())  # until here there was nothing to save
-    pulse, beat_at = os.open(scratch / f"{worker_spec.identity.name}.pulse", os.O_CREAT | os.O_WRONLY), 0.0
-    while not stopping.is_set():
-        if time.monotonic() >= beat_at:
-            os.utime(pulse)
-            beat_at = time.monotonic() + 0.1
-        role.turn(timeout=0.1)
+    with blame("Loading the environment's function"):
+        return cloudpickle.loads(factory)  # from the launcher, over this process's own pipe
+
+
+def _serve(job: WorkerSpec, scratch: Path, status: Status) -> None:
+    def film(weights: Weights, steps: float) -> Errand[Clip]:
+        return Errand(
+            ErrandSpec("film", job.settings, job.plan.spec, job.import_folders, job.factory, weights, steps), Clip
+        )
+
+    pulse, factory = status.pulse, _unpack(job.factory) if ROLES[job.identity.role].plays else None
+    around = Surroundings(RunFolder(job.folder) if job.folder else None, factory, pulse=pulse, film=film)
+    role = make_role(job.plan, Channel(_connect(job, scratch), job.run), job.identity, around)
+    try:
+        pulse.beat()
+        status.enter(Stage.WORKING)
+        with suppress(Stopped):
+            while not pulse.stopping:
+                role.turn(timeout=0.1)
+                pulse.beat()
+    except BaseException:
+        with suppress(Exception):  # the first failure is the one to tell
+            role.close()
+        raise
     role.close()
     role.report()
 
 
-def _stop_with_launcher(scratch: Path, stopping: threading.Event, orphaned: threading.Event) -> None:
+def _run_errand(job: ErrandSpec, pulse: Pulse) -> object:
+    from rainbowx_actors.envs.source import find_source
+
+    settings = Settings.model_validate(job.settings, context={"together": False})
+    source = find_source(settings.env, _unpack(job.factory), pulse)
+    if job.name == "probe":
+        from rainbowx_actors.envs.probe import probe
+
+        return probe(source, job.spec), module_files()
+    from rainbowx_actors.film import Film, record_clip
+    from rainbowx_agent.acting import ActingPolicy
+
+    assert job.spec and job.weights
+    policy, stamp = ActingPolicy(settings, job.spec), job.weights.stamp
+    policy.load(job.weights.tensors)
+    with closing(Film(source, policy, settings)) as film:
+        gif, score = record_clip(film, stamp.updates, job.steps)
+    return Clip(gif, stamp.env_steps, score)
+
+
+def _stop_with_launcher(scratch: Path, pulse: Pulse, orphaned: threading.Event) -> None:
     while os.read(0, 1):
         pass
     orphaned.set()
-    stopping.set()
+    pulse.stopping = True
     time.sleep(ORPHAN_SECONDS)
     _leave_as_orphan(scratch)
 
@@ -65,29 +107,46 @@ def _leave_as_orphan(scratch: Path) -> None:
     os.killpg(0, signal.SIGKILL)  # this worker's own group, with any process that its environment started
 
 
+def _stop_on_sigterm(status: Status) -> None:
+    worker = os.getpid()
+
+    def stop(*_: object) -> None:
+        if status.pulse.call == Call.IMPORT or os.getpid() != worker:  # nothing to save, or the environment's own fork
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+        status.pulse.stopping = True
+
+    signal.signal(signal.SIGTERM, stop)
+
+
 def main() -> None:
     scratch = Path(sys.argv[1])
-    worker_spec = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerSpec)
-    stopping, orphaned = threading.Event(), threading.Event()
-    threading.Thread(target=_stop_with_launcher, args=(scratch, stopping, orphaned), daemon=True).start()
+    job: Job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    status, orphaned = Status(scratch, job.name), threading.Event()
+    threading.Thread(target=_stop_with_launcher, args=(scratch, status.pulse, orphaned), daemon=True).start()
+    forgive_lost_output()
     keep_freed_memory()
-    search_folders(*worker_spec.import_folders)
-    status = 0
+    search_folders(*job.import_folders)
+    _stop_on_sigterm(status)
     try:
-        _work(worker_spec, scratch, stopping)
+        with giving_way(status.pulse, lambda: "The environment hung here."), suppress(Stopped):
+            if isinstance(job, WorkerSpec):
+                _serve(job, scratch, status)
+            else:
+                write_atomically(scratch / RESULT, msgspec.msgpack.encode(_run_errand(job, status.pulse)), sync=False)
+        status.enter(Stage.DONE)
     except Exception as error:
-        traceback.print_exc()
         expected = isinstance(error, RainbowxError)
+        if not (expected and job.name == "probe"):
+            traceback.print_exc()
         # An environment may do better next time. A full disk or a diverged network will not.
-        status = FATAL_STATUS if expected and not ROLES[worker_spec.identity.role].plays else 1
-        if not orphaned.is_set():
-            cause = str(error) if expected else f"{type(error).__name__}: {error}"
-            (scratch / f"{worker_spec.identity.name}.cause").write_text(cause, "utf-8", "replace")
+        fatal = expected and isinstance(job, WorkerSpec) and not ROLES[job.identity.role].plays
+        status.enter(Stage.FATAL if fatal else Stage.FAILED, describe(error))
     finally:
         sys.stdout.flush()
         if orphaned.is_set():
             _leave_as_orphan(scratch)
-    os._exit(status)  # all is saved, and tearing torch down takes half a second
+    os._exit(status.stage != Stage.DONE)  # all is saved, and tearing torch down takes half a second
 
 
 if __name__ == "__main__":

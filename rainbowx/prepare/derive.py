@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from rainbowx.prepare import copies
 from rainbowx.prepare.asked import LIMITS, Values, validate
 from rainbowx.prepare.hardware import Hardware, most_actors, replay_bytes, require_fit
 from rainbowx_actors.envs.probe import Probe
@@ -36,20 +37,27 @@ def derive(asked: Values, probe: Probe, hardware: Hardware, kept: Recipe | None 
     values = recipe.values | asked
     settings = validate(values, together=False)
     actors = settings.actor.count if "actor.count" in values else _count_actors(settings, probe, hardware, values)
+    room = copies.room_to_train(settings, probe)
+    if room is not None and "actor.count" not in values:
+        actors = max(1, min(actors, room // (1 if recipe.shared_envs else settings.actor.envs)))
     fitted = {"actor.count": actors, "learner.threads": _count_threads(probe, hardware, actors)}
     if hardware.layout == "joined":  # no actor starts here, and the first to join may stay alone
         fitted["actor.count"] = 1
     if recipe.shared_envs:
         fitted["actor.envs"] = math.ceil(recipe.shared_envs / fitted["actor.count"])
+        if room is not None:
+            fitted["actor.envs"] = max(1, min(fitted["actor.envs"], room // values.get("actor.count", actors)))
     fitted = {key: value for key, value in fitted.items() if key not in values}
     settings = validate(values | fitted)
+    copies.require_within_limit(settings, probe)
     require_fit(settings, probe, hardware)
     return Derived(recipe, fitted, settings)
 
 
 def _choose_recipe(asked: Values, probe: Probe, hardware: Hardware) -> Recipe:
     values = _suit_environment(asked, probe)
-    for key in ("actor.envs", "actor.block_steps") * 4:  # very large frames go in smaller blocks
+    for key in ("actor.block_steps" if probe.pool_size else "actor.envs", "actor.block_steps") * 4:
+        # Very large frames go in smaller blocks.
         settings = validate(values | asked)
         if sizing.block_frames(settings) * probe.spec.frame_bytes > sizing.MAX_BLOCK_BYTES / 4:
             values[key] = max(1, getattr(settings.actor, key.removeprefix("actor.")) // 2)
@@ -60,10 +68,17 @@ def _choose_recipe(asked: Values, probe: Probe, hardware: Hardware) -> Recipe:
         values["replay.capacity"] = capacity = max(smallest, int(share * settings.replay.capacity) // 100 * 100)
         values["replay.min_size"] = min(settings.replay.min_size, capacity // 2)
         notes.append(f"The replay holds {capacity:,} transitions, to fit this machine's memory.")
+    if copies.takes_turns(settings, probe):
+        notes.append("Evaluation takes turns with training, on the same environment.")
+    elif settings.eval.enabled and settings.eval.share and not probe.atari:
+        notes.append(f"Evaluation plays about {settings.eval.share:.0%} as many steps as training.")
+    if probe.slow_to_make:
+        notes.append(f"The environment takes {probe.make_seconds:.2g} s to make, and the run waits for each copy.")
     if "actor.envs" in asked or not _shares_environments(settings, probe):
         return Recipe(values | asked, None, tuple(notes))
     values.pop("actor.envs", None)
-    return Recipe(values | asked, settings.actor.envs, tuple(notes))
+    shared = min(settings.actor.envs, copies.room_to_train(settings, probe) or settings.actor.envs)
+    return Recipe(values | asked, max(1, shared), tuple(notes))
 
 
 def _suit_environment(asked: Values, probe: Probe) -> Values:
@@ -79,8 +94,15 @@ def _suit_environment(asked: Values, probe: Probe) -> Values:
         values.pop("agent.support", None)  # a preset's fixed support suits only clipped rewards
     if probe.max_episode_steps:
         values["eval.max_episode_steps"] = probe.max_episode_steps
+    given = validate(values | asked, together=False)
+    values |= copies.frugal_evaluation(asked, probe)
+    if limit := given.env.max_instances:
+        values["eval.envs"] = min(values.get("eval.envs", given.eval.envs), copies.evaluators_part(limit))
+    if probe.pool_size or probe.slow_to_make:
+        values["actor.envs"] = probe.pool_size or min(given.actor.envs, copies.FEW_COPIES)
     if not any(key in asked for key in LIMITS):
-        values |= {"run.steps": DEFAULT_STEPS[preset], "run.until_return": probe.reward_threshold}
+        values["run.steps"] = DEFAULT_STEPS[preset]
+        values["run.until_return"] = probe.reward_threshold if given.eval.enabled else None
     settings = validate(values | asked)
     if settings.env.terminal_on_life_loss and not probe.atari:
         raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")
@@ -105,7 +127,9 @@ def _shares_environments(settings: Settings, probe: Probe) -> bool:
 
     Actors keep theirs where they need large batches to be quick, and where no limiter holds them back.
     """
-    if settings.run.preset in MOST_ACTORS:
+    if probe.pool_size:
+        return False
+    if settings.run.preset in MOST_ACTORS or settings.env.max_instances or probe.slow_to_make:
         return True
     return not probe.spec.has_large_image and settings.replay.samples_per_insert > 0
 
@@ -126,6 +150,8 @@ def _count_actors(settings: Settings, probe: Probe, hardware: Hardware, values: 
         if probe.waits and not large:  # such actors need no core each, and divide the environments between them
             spare = max(spare, WAITING_ACTORS)
         actors = min(needed, spare, most_actors(hardware))
+        if probe.slow_to_make:
+            actors = min(actors, max(1, copies.FEW_COPIES // (probe.pool_size or 1)))
     return min(actors, MOST_ACTORS.get(settings.run.preset, actors))
 
 

@@ -24,11 +24,11 @@ class Hardware:
     device: Device  # the learner's
 
 
-def survey(settings: Settings, layout: Layout = "processes") -> Hardware:
-    """Of this machine. Refuses a device that the learner, or the actors that start here, could not use."""
+def survey(settings: Settings, layout: Layout = "processes", runs: int = 1) -> Hardware:
+    """Of this machine, for one of `runs`. Refuses a device that the learner, or actors here, could not use."""
     if layout != "joined":
         find_device(settings.actor.device)
-    cores = machine.cores()
+    cores = max(1, machine.cores() // runs)
     return Hardware(layout, cores, cores, machine.available_memory(), find_device(settings.learner.device))
 
 

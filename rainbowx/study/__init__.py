@@ -4,17 +4,20 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 from collections import deque
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import filelock
 import msgspec
 
 from rainbowx.launch.execute import resume_run, start_run
 from rainbowx.launch.interrupts import Interrupts
+from rainbowx.launch.output import forgive_lost_output
 from rainbowx.launch.site import Launch
 from rainbowx.prepare.asked import LIMITS, Asked, Values
 from rainbowx.prepare.run import finished_summary, require_same_settings
@@ -24,6 +27,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.run_folder import LABELS, RunFolder, read_labels, write_atomically
 
 FAILURES_IN_A_ROW = 3  # then the cause is probably common to all
+LONGEST_TEMPORARY = 64  # bytes in the path of the temporary folder, where a fork server's socket must fit
 
 
 def run_study(cells: list[Cell], out: Path, jobs: int | None, ray: str | None) -> bool:
@@ -59,7 +63,8 @@ def _is_done(cell: Cell, folder: RunFolder) -> bool:
 
 def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, interrupts: Interrupts) -> list[str]:
     """Returns the names of the runs that failed."""
-    context = multiprocessing.get_context("forkserver")
+    forks = len(os.fsencode(tempfile.gettempdir())) <= LONGEST_TEMPORARY
+    context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
     if any(cell.serial for cell in waiting):  # these would each spend seconds on importing
         context.set_forkserver_preload([__name__, "rainbowx_learner.learner", "rainbowx_replay.service"])
     running: dict[int, tuple[Cell, BaseProcess]] = {}  # by slot
@@ -68,7 +73,7 @@ def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, i
         for slot in range(jobs):
             if waiting and slot not in running and not stopping:
                 cell = waiting.popleft()
-                running[slot] = cell, context.Process(target=_train, args=(cell, out / cell.name, slot, jobs, ray))
+                running[slot] = cell, context.Process(target=_train, args=(cell, out / cell.name, jobs, ray))
                 running[slot][1].start()
         wait([process.sentinel for _, process in running.values()], timeout=0.2)
         for slot, (cell, process) in list(running.items()):
@@ -84,20 +89,18 @@ def _work_through(waiting: deque[Cell], out: Path, jobs: int, ray: str | None, i
     return failed
 
 
-def _train(cell: Cell, folder: Path, slot: int, jobs: int, ray: str | None) -> None:
-    """In a process of its own. It keeps to its share of the cores, and its defaults follow from that."""
+def _train(cell: Cell, folder: Path, jobs: int, ray: str | None) -> None:
+    """In a process of its own. Its defaults follow from its share of the cores."""
     os.setpgid(0, 0)  # Ctrl-C reaches only the study
     ray = None if cell.serial else ray
-    if not ray:
-        cores = sorted(os.sched_getaffinity(0))[: machine.cores() if jobs > 1 else None]
-        os.sched_setaffinity(0, cores[slot % len(cores) :: jobs])
+    forgive_lost_output()
 
     def stop_with_study() -> None:
         parent = multiprocessing.parent_process()
         if parent and not parent.is_alive():
             signal.raise_signal(signal.SIGTERM)
 
-    launch = Launch(cell.serial, ray=ray, dashboard=False, quiet=True, on_tick=stop_with_study, cluster_runs=jobs)
+    launch = Launch(cell.serial, ray=ray, dashboard=False, quiet=True, on_tick=stop_with_study, runs=jobs)
     try:
         if RunFolder(folder).manifest.exists():
             result = resume_run(folder, _limits(cell), launch, time.monotonic())

@@ -1,22 +1,19 @@
 """Opens the launcher's end of whichever transport a run uses."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import closing, contextmanager
 
 from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx.transports.memory import MemoryTransport
-from rainbowx_core.errors import RainbowxError
 from rainbowx_core.transport import Transport
 
 
 @contextmanager
-def open_transport(run: str, serial: bool, redis: str | None, scratch: Path) -> Iterator[Transport]:
+def open_transport(run: str, serial: bool, redis: str | None) -> Iterator[Transport]:
     if serial:
         yield MemoryTransport()
     elif redis is None:
-        with closing(EmbeddedServer(scratch / "socket")) as server:
-            yield server
+        yield EmbeddedServer()
     else:
         from rainbowx.transports.discovery import LINGER
         from rainbowx.transports.redis import RedisTransport
@@ -26,5 +23,4 @@ def open_transport(run: str, serial: bool, redis: str | None, scratch: Path) -> 
             try:
                 yield transport
             finally:
-                with suppress(RainbowxError):
-                    transport.clear(LINGER)
+                transport.clear(LINGER)

@@ -1,13 +1,11 @@
-"""The default transport: the launcher serves its memory over a Unix socket in a folder that only the user can enter."""
+"""The default transport: the launcher serves its memory over socket pairs, which no other process can reach."""
 
 import socket
-import socketserver
 import struct
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -31,39 +29,30 @@ def _read(stream: Any) -> Any:
         raise ConnectionResetError from None
 
 
-class _Server(socketserver.ThreadingUnixStreamServer):
-    daemon_threads = True
-    block_on_close = False
-    request_queue_size = 1024
-
-
 class EmbeddedServer(MemoryTransport):
     """The launcher's own end, which needs no socket."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__()
+    def connect(self) -> socket.socket:
+        """The other end of a new connection, to hand to a worker. It is served until that end is closed."""
+        ours, theirs = socket.socketpair()
+        threading.Thread(target=self._serve, args=(ours,), daemon=True).start()
+        return theirs
+
+    def _serve(self, connection: socket.socket) -> None:
         calls: dict[str, Any] = {name: getattr(self, name) for name in ("push", "pop", "depth", "put", "get")}
-
-        class Handler(socketserver.StreamRequestHandler):
-            def handle(self) -> None:
-                with suppress(OSError):
-                    while True:
-                        name, *arguments = _read(self.rfile)
-                        _write(self.connection, calls[name](*arguments))
-
-        self._server = _Server(str(path), Handler)
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
-
-    def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        with suppress(OSError), connection, connection.makefile("rb") as stream:
+            while True:
+                name, *arguments = _read(stream)
+                _write(connection, calls[name](*arguments))
 
 
 class EmbeddedClient:
-    def __init__(self, path: Path) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(str(path))
-        self._stream = self._socket.makefile("rb")
+    refusal = ""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.set_inheritable(False)
+        self._socket = connection
+        self._stream = connection.makefile("rb")
 
     def push(self, queue: str, data: bytes, limit: int, timeout: float) -> bool:
         return bool(self._call("push", queue, data, limit, timeout))

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 class MemoryTransport:
     """Safe across threads. A push wakes only those who wait on its queue."""
 
+    refusal = ""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._queues: dict[str, deque[bytes]] = defaultdict(deque)

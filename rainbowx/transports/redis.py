@@ -1,11 +1,12 @@
 """The transport over Redis or Valkey. Every key of a run starts with `rainbowx:<run id>:`."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
@@ -43,35 +44,62 @@ class Unreachable(RainbowxError):
     """No server answers, as opposed to one that refuses."""
 
 
+# A password is all that comes before the last @, whatever it holds, unless it is given in the query.
+_URL = re.compile(r"(\w+://)(?:(?!/|.*[?&]password=)(.*)@)?([^?#]*)(.*)", re.DOTALL)
+_BAD_URL = "The Redis URL must look like redis://[:password@]host:port[/db]."
+
+
+def _split(url: str) -> tuple[str, ...]:
+    """The scheme, the credentials, the place and the query."""
+    if not (match := _URL.fullmatch(url.strip())):
+        raise RainbowxError(_BAD_URL)
+    return match.groups("")
+
+
 def without_secrets(url: str) -> str:
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    scheme, _, place, _ = _split(url)
+    return scheme + place
 
 
 def connect(url: str) -> redis.Redis:
     """The client never repeats a command by itself: a repeated pop would lose an item unnoticed."""
+    scheme, credentials, place, query = _split(url)
+    escaped = scheme + (quote(credentials, safe=":%") + "@" if credentials else "") + place + query
     try:
         return redis.Redis.from_url(
-            url, socket_timeout=SOCKET_SECONDS, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0), protocol=2
+            escaped, socket_timeout=SOCKET_SECONDS, socket_connect_timeout=2, retry=Retry(NoBackoff(), 0), protocol=2
         )
     except ValueError:
-        raise RainbowxError("The Redis URL must look like redis://[:password@]host:port[/db].") from None
+        raise RainbowxError(_BAD_URL) from None
 
 
-def require_reachable(url: str) -> None:
+@contextmanager
+def first_contact(url: str) -> Iterator[Any]:
+    """A client whose failures are errors."""
     try:
         with connect(url) as client:
-            client.ping()
+            yield client
     except (redis.AuthenticationError, redis.ResponseError, TypeError) as error:
         raise RainbowxError(f"Redis at {without_secrets(url)} refuses: {error}") from None
     except (redis.RedisError, OSError) as error:
         raise Unreachable(f"Cannot reach Redis at {without_secrets(url)}: {error}") from None
 
 
+def require_reachable(url: str) -> None:
+    with first_contact(url) as client:
+        client.ping()
+        with suppress(redis.ResponseError):  # INFO may be forbidden
+            if client.info("cluster").get("cluster_enabled"):
+                raise RainbowxError(
+                    f"Redis at {without_secrets(url)} is in cluster mode, where one command cannot reach all of a "
+                    "run's queues. Use a server with cluster-enabled no."
+                )
+
+
 class RedisTransport:
     def __init__(self, url: str, run: str, cache: Path | None = None) -> None:
         """Processes that share the folder `cache` fetch each version of a value once between them."""
-        self._url = url
+        self.refusal = ""
         self._client: Any = connect(url)
         self._prefix = f"rainbowx:{run}:"
         self._queues = self._prefix + "queue:"
@@ -149,12 +177,15 @@ class RedisTransport:
 
     @contextmanager
     def _riding_out_failure(self) -> Iterator[None]:
-        """A server that is away may come back. One that refuses a command will go on refusing."""
+        """A server that is away, full or in a failover may recover. How long to wait is the coordinator's to say."""
         try:
             yield
         except (redis.AuthenticationError, redis.ResponseError) as error:
-            raise RainbowxError(f"Redis at {without_secrets(self._url)} refuses: {error}") from None
+            self.refusal = str(error).partition(" script: ")[0]
+            self._client.connection_pool.disconnect(inuse_connections=False)  # its name may lead to a new primary
+            time.sleep(0.05)
         except (redis.RedisError, OSError):
+            self.refusal = ""
             time.sleep(0.05)
 
 

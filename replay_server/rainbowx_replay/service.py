@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import zstandard
+from msgspec.structs import replace
 
 from rainbowx_core.messages import TRANSITION, Block, Frames, Identity, Message, Plan, Reply, Request
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
-from rainbowx_core.sizing import block_frames
+from rainbowx_core.sizing import PAGE_BYTES, block_frames
 from rainbowx_core.transport import Channel
 from rainbowx_replay.limiter import RateLimiter
 from rainbowx_replay.snapshot import Counts, Snapshot
 from rainbowx_replay.store import Store
-
-PAGE_BYTES = 64 * 2**20  # of decoded frames in one reply, or one block if that is larger
 
 
 class ReplayService(Role):
@@ -28,24 +27,32 @@ class ReplayService(Role):
         self.limiter = RateLimiter(
             replay.samples_per_insert, replay.min_size, settings.actor.block_size, settings.learner.request_size
         )
-        self.env_steps, self.episodes = plan.env_steps, plan.episodes
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
-        if self.snapshot:
-            self._restore(self.snapshot.restore(self.warn))
+        counts = self.snapshot.restore(self.warn) if self.snapshot else Counts()
+        self.limiter.inserted, self.episodes = (
+            max(plan.env_steps, counts.env_steps),
+            max(plan.episodes, counts.episodes),
+        )
+        self.limiter.missing = self.env_steps - len(self.store)
         self.gauges["restored_transitions"] = len(self.store)
         self.waiting: Request | None = None
-        self._answered: int | None = None  # the request that was last given batches
         self._sent_to: int | None = None  # the address after the last frame that the learner was sent
         self._page_frames = PAGE_BYTES // self.spec.frame_bytes
         self._learner_updates = 0
         self._last_blocks: dict[str, int] = {}  # by sender
         self._saved_at = time.monotonic()
 
+    @property
+    def env_steps(self) -> int:
+        return self.limiter.inserted
+
+    @property
+    def at_limit(self) -> bool:
+        return self.settings.run.steps is not None and self.env_steps >= self.settings.run.steps
+
     def step(self, timeout: float) -> bool:
         """Blocks are left in their bounded queue while the limiter forbids inserts, which holds the actors back."""
-        limiter, steps = self.limiter, self.settings.run.steps
-        at_limit = steps is not None and self.env_steps >= steps
-        takes_blocks = limiter.can_insert and not (at_limit or self._is_behind(self._sent_to))
+        takes_blocks = self.limiter.can_insert and not (self.at_limit or self._is_behind(self._sent_to))
         kinds: list[type[Message]] = [Request, Block] if takes_blocks else [Request]
         message = self.channel.receive(kinds, timeout)
         try:
@@ -57,8 +64,6 @@ class ReplayService(Role):
             self.channel.dropped += 1
         if self.waiting and self._answer(self.waiting):
             self.waiting = None
-        # The run has reached its limit once the learner has been given the samples that it is owed.
-        self.finished = at_limit and (limiter.ratio == 0 or (self.waiting is not None and not limiter.can_sample))
         return message is not None
 
     def upkeep(self) -> None:
@@ -79,7 +84,6 @@ class ReplayService(Role):
         count = self.store.insert(block)
         self._last_blocks[block.sender] = block.number
         self.limiter.inserted += count
-        self.env_steps += count
         self.episodes += block.episodes
         if self.snapshot:
             self.snapshot.append(block, self._counts())
@@ -102,6 +106,7 @@ class ReplayService(Role):
     def _accept(self, request: Request) -> None:
         self.waiting = request
         self._learner_updates = request.updates
+        self.limiter.sampled = (request.updates + request.held) * self.settings.learner.batch_size
         if request.replay == self.id:
             self.store.update(np.frombuffer(request.keys, np.int64), np.frombuffer(request.priorities, np.float32))
 
@@ -109,7 +114,11 @@ class ReplayService(Role):
         """Batches go only to a learner that this reply brings up to date, so it always has the frames they name."""
         store = self.store
         cursor = max(request.cursor if request.replay == self.id else 0, store.oldest_frame)
-        may_sample = self.limiter.can_sample or request.number == self._answered  # the first reply was lost
+        may_sample = self.limiter.can_sample
+        reply = Reply(request.number, self.id, self.env_steps, store.oldest_frame, [], episodes=self.episodes)
+        if self.at_limit and not (may_sample and self.limiter.ratio):
+            self.channel.send(replace(reply, settled=True))
+            return True
         if not may_sample and not self._is_behind(cursor):
             self._sent_to = cursor
             return False
@@ -120,30 +129,21 @@ class ReplayService(Role):
             page.append(frames)
         self._sent_to = page[-1].start + page[-1].count if page else cursor
         up_to_date = not page or page[-1] is store.blocks[-1][1]
-        batches = self._sample(request) if may_sample and up_to_date else ()
-        self.channel.send(Reply(request.number, self.id, self.env_steps, store.oldest_frame, page, *batches))
+        batches = self._sample() if may_sample and up_to_date else {}
+        self.channel.send(replace(reply, frames=page, **batches))
         return True
 
     def _is_behind(self, cursor: int | None) -> bool:
         """Inserts wait for such a learner even with the limiter off, or many actors could keep it from training."""
         return cursor is not None and self.store.next_frame - cursor > self._page_frames // 2
 
-    def _sample(self, request: Request) -> tuple[bytes, ...]:
+    def _sample(self) -> dict[str, bytes]:
         replay, learner = self.settings.replay, self.settings.learner
         beta = ramp(replay.beta, 1.0, self.env_steps, replay.beta_steps)
         arrays = self.store.sample(learner.batches_per_request, learner.batch_size, beta, self.rng)
-        if request.number != self._answered:
-            self.limiter.sampled += learner.request_size
-        self._answered = request.number
+        self.limiter.sampled += learner.request_size
         self.gauges["sample_age"] = self.store.next_key - float(arrays[0].mean())
-        return tuple(array.tobytes() for array in arrays)
+        return {name: array.tobytes() for name, array in zip(("keys", "transitions", "weights"), arrays, strict=True)}
 
     def _counts(self) -> Counts:
-        return Counts(self.env_steps, self.limiter.inserted, self.limiter.sampled, self.episodes)
-
-    def _restore(self, counts: Counts) -> None:
-        self.env_steps, self.episodes = max(self.env_steps, counts.env_steps), max(self.episodes, counts.episodes)
-        if len(self.store) >= self.limiter.min_size:
-            self.limiter.inserted, self.limiter.sampled = counts.inserted, counts.sampled
-        else:  # the warm-up is not over, or too much was lost
-            self.limiter.inserted = len(self.store)
+        return Counts(self.env_steps, self.episodes)

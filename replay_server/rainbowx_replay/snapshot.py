@@ -26,8 +26,6 @@ SEGMENTS = 8  # to a full replay
 
 class Counts(msgspec.Struct, frozen=True):
     env_steps: int = 0  # also names the block that brought the run to it
-    inserted: int = 0  # the limiter's
-    sampled: int = 0
     episodes: int = 0
 
 

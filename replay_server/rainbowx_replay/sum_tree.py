@@ -8,6 +8,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from rainbowx_core.jit import compiled
+
 FANOUT = 8
 AHEAD = 24  # items
 
@@ -61,7 +63,7 @@ def _define_prefetch(typing: Any, address: Any) -> Any:
 _prefetch: Any = intrinsic(_define_prefetch)
 
 
-@numba.njit("void(f8[::1], i8[::1], i8[::1])", cache=True)
+@compiled("void(f8[::1], i8[::1], i8[::1])")
 def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray) -> None:
     count = len(positions)
     for level in range(len(starts) - 1, 0, -1):
@@ -80,7 +82,7 @@ def _sum_upwards(nodes: np.ndarray, starts: np.ndarray, positions: np.ndarray) -
         count = kept
 
 
-@numba.njit("void(f8[::1], i8[::1], f8[::1], i8[::1])", cache=True)
+@compiled("void(f8[::1], i8[::1], f8[::1], i8[::1])")
 def _descend(nodes: np.ndarray, starts: np.ndarray, targets: np.ndarray, positions: np.ndarray) -> None:
     for level in range(1, len(starts)):
         for i in range(len(targets)):

@@ -13,7 +13,10 @@ import jsonschema
 import kubernetes_validate
 import pytest
 import yaml
+from redis import AuthenticationError, Redis
+from typer.main import get_command
 
+from rainbowx.cli import app
 from rainbowx_core.metrics import METRICS
 from rigs import ROOT, Watch, free_port, until
 
@@ -37,17 +40,21 @@ def test_compose_publishes_only_on_loopback_and_only_the_override_asks_for_a_gpu
     published = {name: port["host_ip"] for name, service in everything.items() for port in service.get("ports", [])}
     assert published == {"dashboard": "127.0.0.1", "grafana": "127.0.0.1"}
     assert everything["learner"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
+    assert [name for name, service in everything.items() if service.get("build", {}).get("args")] == ["learner"]
 
 
 def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spawn, need, tmp_path):
     need("redis-server")
-    services = compose(RAINBOWX_SETTINGS="run.until_return=475 run.minutes=10", RAINBOWX_PASSWORD="s3cret")
+    services = compose(RAINBOWX_SETTINGS="run.until_return=475 run.minutes=10")
     redis_port, page_port = free_port(), free_port()
 
     def localised(text, name):
         """What a container would supply: names, paths and ports."""
         for old, new in [
             ("redis:6379", f"127.0.0.1:{redis_port}"),
+            ("--appendonly no", f"--appendonly no --bind 127.0.0.1 --port {redis_port}"),
+            ("/data/", f"{tmp_path}/"),
+            ("/secret/", f"{tmp_path}/"),
             ("/runs/", f"{tmp_path}/runs/"),
             ("/tmp/healthy", f"{tmp_path}/{name}.healthy"),
             ("0.0.0.0", "127.0.0.1"),
@@ -60,10 +67,7 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
     def start(name, words=None):
         variables = {key: localised(value, name) for key, value in services[name].get("environment", {}).items()}
         variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        extra = ["--bind", "127.0.0.1", "--port", redis_port] if name == "redis" and not words else []
-        return spawn(
-            *(localised(word, name) for word in words or services[name]["command"]), *extra, variables=variables
-        )
+        return spawn(*(localised(word, name) for word in words or services[name]["command"]), variables=variables)
 
     def healthy(name):
         kind, *words = services[name]["healthcheck"]["test"]
@@ -71,7 +75,9 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
         return start(name, ["sh", "-c", *words] if kind == "CMD-SHELL" else words).wait() == 0
 
     def up():
-        return {name: start(name) for name in ROLES}
+        redis = start("redis")
+        until(lambda: healthy("redis"))
+        return {name: start(name) for name in ROLES[:-1]} | {"redis": redis}
 
     def down(running):
         for command in running.values():  # Redis last, as `depends_on` has it
@@ -86,7 +92,11 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
     assert not healthy("learner")
     running = up()
     watch = Watch("runs/default", running["learner"])
-    learner = watch.worker("learner")
+    learner, password = watch.worker("learner"), Path("password").read_text()
+    with pytest.raises(AuthenticationError):
+        Redis("127.0.0.1", redis_port).ping()
+    commands = [" ".join(each.cmdline()) for one in running.values() for each in [one.process, *one.family()]]
+    assert len(password) == 48 and not any(password in command for command in commands)
     learner.suspend()  # so that the run cannot finish in the meantime
     extra = start("actors")
     watch.until(lambda: watch.row["actors"] == 2 and page() == ["running"], "a second actor")
@@ -111,7 +121,7 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
     running = up()
     for name in ("learner", "replay", "actors", "evaluator"):
         running[name].succeeds()
-    assert watch.summary == finished and page() == ["finished"]
+    assert watch.summary == finished and page() == ["finished"] and Path("password").read_text() == password
 
 
 def test_the_cluster_launcher_file_fits_rays_schema():
@@ -128,7 +138,10 @@ def test_the_ray_jobs_pods_and_volume_fit_the_kubernetes_schema():
     pods = [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | group["template"] for group in groups]
     for resource in (volume, *pods):
         kubernetes_validate.validate(resource, kubernetes_validate.latest_version(), strict=True)
-    assert job["spec"]["entrypoint"].startswith("rainbowx train")
+    words = job["spec"]["entrypoint"].split()
+    options = get_command(app).commands["train"].make_context("train", words[2:]).params
+    assert words[:2] == ["rainbowx", "train"] and options["resume"] and cluster["enableInTreeAutoscaling"]
+    assert options["actors"] > 16 * cluster["workerGroupSpecs"][1]["replicas"]
 
 
 def test_the_monitoring_files_are_sound(need):

@@ -5,13 +5,16 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from msgspec.structs import replace
 
 import toys
+from rainbowx_actors.envs.atari import AtariVector
 from rainbowx_actors.envs.source import AtariGame
-from rainbowx_actors.envs.vector import AtariVector
 from rainbowx_agent.network import Network
 from rainbowx_core.messages import TRANSITION, Reply, Request
+from rainbowx_core.pulse import Pulse
 from rainbowx_learner.feed import Feed
 from rainbowx_learner.update import Update
 from rainbowx_replay import service as service_module
@@ -61,6 +64,22 @@ def expected(log, serial, episode, step, n, stack, cut, gamma=0.9):
 def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, cut, monkeypatch):
     """Two interleaved actors, a tiny ring that wraps many times, small pages, and a learner that is replaced."""
     monkeypatch.setattr(service_module, "PAGE_BYTES", 1000)
+    assert check_against_the_log(n, stack, block_steps, lengths, cut).env_steps == 40 * 3 * block_steps
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize(
+    ("n", "stack", "block_steps", "lengths"), [(3, 4, 5, (1, 2, 3, 4, 19)), (1, 1, 1, (1,)), (5, 3, 2, (4, 5, 6))]
+)
+def test_so_it_does_with_a_vector_environment(n, stack, block_steps, lengths, mode):
+    def vector(make):
+        return RecordEpisodeStatistics(SyncVectorEnv([make] * 3, autoreset_mode=mode))
+
+    service = check_against_the_log(n, stack, block_steps, lengths, n == 5, vector)
+    assert service.episodes == service.env_steps if lengths == (1,) else service.env_steps > 30 * block_steps
+
+
+def check_against_the_log(n, stack, block_steps, lengths, cut, vector=lambda make: make()):
     log, block_size = {}, 3 * block_steps
     settings = {
         "run.preset": "tabular" if cut else "classic",
@@ -76,7 +95,7 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, cu
         "learner.batch_size": 3 * block_size + 1,  # one from each stratum is every transition once
         "learner.batches_per_request": 1,
     }
-    roles = Roles(lambda: toys.Counting(lengths, log), settings)
+    roles = Roles(lambda: vector(lambda: toys.Counting(lengths, log)), settings)
     network = Network(roles.settings, roles.spec)
     network.output_layers[0].bias.data[0] = 1000
     roles.publish(network, updates=0)
@@ -99,7 +118,8 @@ def test_the_learner_sees_what_the_actors_saw(n, stack, block_steps, lengths, cu
             assert (state, action, pytest.approx(reward, abs=1e-5), pytest.approx(discount)) == want[:4]
             assert want[4] in (None, next_state)
             seen.add(tuple(state[-1]))
-    assert len(seen) == 40 * block_size == service.env_steps  # one transition for each real step
+    assert len(seen) == service.env_steps  # one transition for each real step
+    return service
 
 
 @pytest.mark.parametrize("head", [{}, {"agent.distributional": False}, {"agent.distribution": "categorical"}], ids=str)
@@ -178,7 +198,9 @@ def test_a_lost_life_ends_the_return_but_not_the_game_and_scores_stay_raw():
 
 def test_ale_gives_the_true_last_frame_of_a_truncated_game():
     """The same game with a later cap shows what that frame must be."""
-    short, long = (AtariVector(AtariGame("pong", {"max_num_frames_per_episode": cap}), 1) for cap in (400, 4000))
+    short, long = (
+        AtariVector(AtariGame("pong", {"max_num_frames_per_episode": cap}, Pulse()), 1) for cap in (400, 4000)
+    )
     for envs in (short, long):
         envs.reset(np.random.default_rng(0))
     while True:

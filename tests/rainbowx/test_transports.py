@@ -20,13 +20,13 @@ def end(request, tmp_path_factory):
     if request.param == "redis":
         url = request.getfixturevalue("redis").url
     else:
-        opened.append(EmbeddedServer(folder / "socket") if request.param == "embedded" else MemoryTransport())
+        opened.append(EmbeddedServer() if request.param == "embedded" else MemoryTransport())
 
     def make():
         if request.param == "memory":
             return opened[0]
         opened.append(
-            RedisTransport(url, "run", folder) if request.param == "redis" else EmbeddedClient(folder / "socket")
+            RedisTransport(url, "run", folder) if request.param == "redis" else EmbeddedClient(opened[0].connect())
         )
         return opened[-1]
 

@@ -167,6 +167,23 @@ def test_a_repeated_request_is_answered_but_counted_once(served):
     assert service.limiter.sampled == roles.settings.learner.request_size
 
 
+def test_the_limiter_owes_again_what_a_new_learner_lacks():
+    roles = Roles(toys.Chain, {"replay.min_size": 128, "replay.samples_per_insert": 16, "learner.batch_size": 128})
+    roles.publish(Network(roles.settings, roles.spec), updates=0)
+    actor, service = roles.make("actor"), roles.make("replay")
+    for _ in range(5):  # 4 × 128 steps after the warm-up owe 64 updates
+        service._insert(roles.block_from(actor))
+
+    def is_given_batches(updates, held=0):
+        roles.channel.send(Request(0, "", 0, updates, held=held))
+        service.step(0)
+        return bool((reply := roles.channel.receive([Reply])) and reply.keys)
+
+    assert not is_given_batches(72) and service.limiter.can_insert
+    assert not is_given_batches(64, held=8)
+    assert is_given_batches(8) and not service.limiter.can_insert
+
+
 def contents(store):
     slots = store.newest_slots(len(store))
     transitions = store.transitions[slots]
@@ -185,7 +202,7 @@ def test_a_snapshot_restores_everything_and_stays_bounded(served):
         service.close()
         restored = roles.make("replay")
         assert contents(restored.store) == contents(service.store)
-        assert (restored.env_steps, vars(restored.limiter)) == (service.env_steps, vars(service.limiter))
+        assert restored.env_steps == service.env_steps and restored.limiter.warm
         assert len(restored.store) <= restored.store.next_key <= 1.5 * roles.settings.replay.capacity
         service = restored
 

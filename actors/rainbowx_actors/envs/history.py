@@ -1,15 +1,16 @@
 """What an environment and its wrappers carry from one episode to the next, and what they do to its rewards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import wrappers
+from gymnasium import vector, wrappers
+from gymnasium.wrappers import vector as vector_wrappers
 
-from rainbowx_agent.process_state import seed_globals
+from rainbowx_actors.envs.pool import KeepLastObservation
 from rainbowx_core.errors import RainbowxError
 
 ITEMS = 200  # that are looked at in any one array or container
@@ -24,7 +25,14 @@ _KEEP_REWARDS = (
     wrappers.RecordEpisodeStatistics,
     wrappers.FrameStackObservation,
     wrappers.TimeAwareObservation,
+    vector.VectorWrapper,
+    vector.VectorObservationWrapper,
+    vector.VectorActionWrapper,
+    vector.SyncVectorEnv,
+    vector_wrappers.RecordEpisodeStatistics,
+    KeepLastObservation,
 )
+_NORMALISERS = (wrappers.NormalizeReward, vector_wrappers.NormalizeReward, vector_wrappers.NormalizeObservation)
 
 
 class Look(NamedTuple):
@@ -35,8 +43,8 @@ class Look(NamedTuple):
     state: list[Any]
 
 
-def start_afresh(env: gymnasium.Env) -> list[Look]:
-    """Reset with the same seeds as every time. The innermost layer comes first."""
+def look_inside(env: Any, start: Callable[[], object]) -> list[Look]:
+    """`start` resets `env`, with the same seeds every time. The innermost layer comes first."""
     layers: list[Look] = []
 
     def watch(layer: Any, stack: ExitStack) -> None:
@@ -59,11 +67,10 @@ def start_afresh(env: gymnasium.Env) -> list[Look]:
             stack.callback(delattr, layer, "reset")
         layer.reset = reset_and_look
 
-    seed_globals(np.random.default_rng(0))
     with ExitStack() as stack:
         for layer in _layers(env):
             watch(layer, stack)
-        env.reset(seed=0)
+        start()
     return layers
 
 
@@ -81,8 +88,8 @@ def refuse_running_statistics(before: list[Look], after: list[Look]) -> None:
     inner_same = False
     for a, b in zip(before, after, strict=False):
         moved = [x for x in a.state if isinstance(x, float)] != [x for x in b.state if isinstance(x, float)]
-        scales_rewards = isinstance(a.env, wrappers.NormalizeReward) and a.env.update_running_mean
-        if scales_rewards or (inner_same and moved and a.observation != b.observation):
+        normalises = isinstance(a.env, _NORMALISERS) and a.env.update_running_mean
+        if normalises or (inner_same and moved and a.observation != b.observation):
             raise RainbowxError(
                 f"The wrapper {type(a.env).__name__} keeps running statistics. Each copy of the environment would "
                 "have its own, and a saved policy none. Leave it out: rainbowx scales observations and rewards "
@@ -91,14 +98,22 @@ def refuse_running_statistics(before: list[Look], after: list[Look]) -> None:
         inner_same = a.observation == b.observation
 
 
-def reward_wrappers(env: gymnasium.Env) -> tuple[str, ...]:
-    """The names of the wrappers that are not known to pass rewards on unchanged."""
-    harmless = {kind.step for kind in _KEEP_REWARDS}
-    return tuple(type(layer).__name__ for layer in _layers(env)[:-1] if type(layer).step not in harmless)
+def may_keep_statistics(env: Any) -> bool:
+    return any(type(layer) not in _KEEP_REWARDS for layer in _layers(env)[:-1])
 
 
-def _layers(env: gymnasium.Env) -> list[gymnasium.Env]:
-    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+def reward_wrappers(env: Any) -> tuple[str, ...]:
+    """The names of the wrappers that are not known to pass rewards on unchanged. Other processes may hold any."""
+    harmless, (*outer, core) = {kind.step for kind in _KEEP_REWARDS}, _layers(env)
+    unseen = [core] if isinstance(core, vector.AsyncVectorEnv) else []
+    return tuple(type(layer).__name__ for layer in outer + unseen if type(layer).step not in harmless)
+
+
+def _layers(env: Any) -> list[Any]:
+    """Of a vector in this process, those of its first copy too."""
+    if isinstance(env, vector.SyncVectorEnv):
+        return [env, *_layers(env.envs[0])]
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper | vector.VectorWrapper) else [env]
 
 
 def _values(value: Any, depth: int) -> Iterator[Any]:

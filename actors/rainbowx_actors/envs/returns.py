@@ -24,11 +24,28 @@ def read_step(result: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
     observation, reward, terminated, truncated, info = result
     if type(reward) not in _NUMBERS:
         reward = _one_number(reward, "reward")
-    if not abs(reward) < MAX_REWARD:
-        raise RainbowxError(f"The environment returned a reward of {'NaN' if reward != reward else reward}.")
+    _require_sound(reward)
     if type(terminated) not in _TRUTH_VALUES or type(truncated) not in _TRUTH_VALUES:
         terminated, truncated = _truth_value(terminated, "terminated"), _truth_value(truncated, "truncated")
     return observation, reward, terminated, truncated, info
+
+
+def read_pool_step(result: Any, count: int) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    """Of a vector environment."""
+    _require_fields(result, "step", ("observations", "rewards", "terminations", "truncations", "infos"))
+    observations, *columns, info = result
+    rewards, terminated, truncated = arrays = [np.asarray(column) for column in columns]
+    for name, array in zip(("rewards", "terminations", "truncations"), arrays, strict=True):
+        if array.shape != (count,) or array.dtype.kind not in "biuf":
+            raise _refusal("step", name, array, f"{count} numbers, one for each copy")
+    rewards = rewards.astype(np.float64)
+    _require_sound(float(rewards[np.abs(rewards).argmax()]))
+    return observations, rewards, terminated.astype(bool), truncated.astype(bool), info
+
+
+def _require_sound(reward: float) -> None:
+    if not abs(reward) < MAX_REWARD:
+        raise RainbowxError(f"The environment returned a reward of {'NaN' if reward != reward else reward}.")
 
 
 def _require_fields(result: Any, method: str, fields: tuple[str, ...]) -> None:

@@ -4,26 +4,32 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import ale_py
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
 
 from rainbowx_core.arguments import decode
 from rainbowx_core.errors import RainbowxError, blame, suggest
 from rainbowx_core.imports import import_object
-from rainbowx_core.settings import EnvSettings, Settings, Wrapper
+from rainbowx_core.pulse import Call, Pulse, Stopped
+from rainbowx_core.settings import EnvSettings, Wrapper
 
-Factory = Callable[..., gymnasium.Env]
+Factory = Callable[..., gymnasium.Env | VectorEnv]
 
 # The id of an environment that was given as a function which no other process can import.
 UNNAMED = "<function>"
 
 _ALE = "ale_py.env:AtariEnv"
 _NATIVE_ARGUMENTS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
+
+_IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()  # the open environments of this process, by id
 
 
 @dataclass(frozen=True)
@@ -32,22 +38,44 @@ class AtariGame:
 
     rom: str
     arguments: dict[str, Any]
+    pulse: Pulse
 
 
 @dataclass(frozen=True)
 class GymSource:
     settings: EnvSettings
     factory: Factory
+    pulse: Pulse
 
-    def make(self, **extra: Any) -> gymnasium.Env:
+    def make(self, **extra: Any) -> Any:
+        """A single or a vector environment. Hand it to `close` afterwards."""
+        self.pulse.beat(Call.MAKE)
         with blame(f"Making the environment '{self.settings.id}'"):
             env = self.factory(**decode(self.settings.kwargs) | extra)
             for entry in self.settings.wrappers:
                 wrapper = Wrapper(id=entry) if isinstance(entry, str) else entry
                 env = import_object(wrapper.id)(env, **decode(wrapper.kwargs))
-        if not isinstance(env, gymnasium.Env):
-            raise RainbowxError(f"'{self.settings.id}' gives a {type(env).__name__}, not a gymnasium.Env.")
+        self.pulse.beat()
+        if not isinstance(env, gymnasium.Env | VectorEnv):
+            raise RainbowxError(f"'{self.settings.id}' gives a {type(env).__name__}, not a gymnasium.Env or VectorEnv.")
+        self.take(env)
         return env
+
+    def take(self, env: Any) -> None:
+        """Refuses one that any role of this process already has."""
+        if id(env.unwrapped) in _IN_USE:
+            raise RainbowxError(
+                "The environment's function returned the same object twice. It must make a new one. "
+                "If there can be only one, set env.max_instances=1."
+            )
+        _IN_USE[id(env.unwrapped)] = env.unwrapped
+
+    def close(self, env: Any) -> None:
+        _IN_USE.pop(id(env.unwrapped), None)
+        self.pulse.beat(Call.CLOSE)
+        with suppress(Exception, SystemExit, Stopped):  # the run's result stands, whatever the environment does now
+            env.close()
+        self.pulse.beat()
 
     def rendering_arguments(self) -> dict[str, str]:
         """What makes `render()` give pixels, where the constructor can be told."""
@@ -59,9 +87,11 @@ class GymSource:
 Source = AtariGame | GymSource
 
 
-def find_source(settings: EnvSettings, factory: Factory | None = None) -> Source:
+def find_source(settings: EnvSettings, factory: Factory | None = None, pulse: Pulse | None = None) -> Source:
+    """`pulse` is to show each call into the environments that are made."""
+    pulse = pulse or Pulse()
     if factory:
-        return GymSource(settings, factory)
+        return GymSource(settings, factory, pulse)
     if settings.id == UNNAMED:
         raise RainbowxError(
             "This run's environment came from a function that cannot be imported. "
@@ -72,13 +102,13 @@ def find_source(settings: EnvSettings, factory: Factory | None = None) -> Source
         with blame(f"Importing the environment's module '{module}'"):
             imported = importlib.import_module(module)
         if name not in gymnasium.registry and callable(getattr(imported, name, None)):
-            return GymSource(settings, getattr(imported, name))
+            return GymSource(settings, getattr(imported, name), pulse)
     elif name.lower().startswith("minatar/") and "MinAtar/Breakout-v1" not in gymnasium.registry:
         _register_minatar()
 
     games = {spec.kwargs["game"] for key, spec in gymnasium.registry.items() if key.startswith("ALE/")}
     if name in games:
-        return _atari(settings, name, sticky=0.0)
+        return _atari(settings, name, 0.0, pulse)
     if name not in gymnasium.registry:
         hint = "" if module else f" If a module registers it, write module:{name}."
         raise RainbowxError(f"Unknown environment '{settings.id}'.{_nearest(name, games)}{hint}")
@@ -87,8 +117,8 @@ def find_source(settings: EnvSettings, factory: Factory | None = None) -> Source
     if spec.entry_point == _ALE and "obs_type" not in settings.kwargs:
         if not isinstance(spec.kwargs["frameskip"], int):
             raise RainbowxError(f"'{name}' skips a random number of frames. Use '{spec.kwargs['game']}' instead.")
-        return _atari(settings, spec.kwargs["game"], spec.kwargs["repeat_action_probability"])
-    return GymSource(settings, _maker(spec))
+        return _atari(settings, spec.kwargs["game"], spec.kwargs["repeat_action_probability"], pulse)
+    return GymSource(settings, _maker(spec), pulse)
 
 
 def registered_factory(name: str | None) -> Factory | None:
@@ -101,19 +131,14 @@ def _maker(spec: EnvSpec) -> Factory:
     return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
-def protocol(settings: Settings, source: Source, reward_wrappers: tuple[str, ...]) -> dict[str, Any]:
-    """The conditions that a score was earned under."""
-    rewards = f"as passed on by {', '.join(reward_wrappers)}" if reward_wrappers else "raw"
-    facts: dict[str, Any] = {
-        "env": settings.env.id,
-        "rewards": rewards,
-        "noise": "off",
-        "epsilon": settings.eval.epsilon,
-    }
-    facts["max_episode_steps"] = settings.eval.max_episode_steps
-    if isinstance(source, AtariGame):
-        return facts | {"game": source.rom, "frame_skip": 4, "fire_on_reset": True, "lives": "all"} | source.arguments
-    return facts | settings.env.model_dump(mode="json", include={"kwargs", "wrappers"}, exclude_defaults=True)
+def is_stock(settings: EnvSettings, factory: Factory | None) -> bool:
+    """Whether it runs only the code of Gymnasium, ALE or MinAtar, which is quick to make and known to behave."""
+    names = [entry if isinstance(entry, str) else entry.id for entry in settings.wrappers]
+    spec = gymnasium.registry.get(settings.id)
+    if ":" in settings.id or (factory and getattr(factory, "args", None) != (spec,)):
+        return False
+    names += [str(spec.entry_point)] if spec else []
+    return all(name.startswith(("gymnasium.", "ale_py.", "minatar.")) for name in names)
 
 
 def _nearest(name: str, games: set[str]) -> str:
@@ -123,7 +148,7 @@ def _nearest(name: str, games: set[str]) -> str:
     return suggest(name, [stem] if stem in games else versions[-1:] or [*gymnasium.registry, *games])
 
 
-def _atari(settings: EnvSettings, rom: str, sticky: float) -> AtariGame:
+def _atari(settings: EnvSettings, rom: str, sticky: float, pulse: Pulse) -> AtariGame:
     if settings.wrappers:
         raise RainbowxError(
             "Atari games run in ale-py's native vector environment, which takes no wrappers. "
@@ -133,7 +158,7 @@ def _atari(settings: EnvSettings, rom: str, sticky: float) -> AtariGame:
         raise RainbowxError(f"Atari games take no env.kwargs.{min(unknown)}, only {', '.join(_NATIVE_ARGUMENTS)}.")
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     protocol = {"repeat_action_probability": sticky, "max_num_frames_per_episode": 108_000, "noop_max": 30}
-    return AtariGame(rom, protocol | decode(settings.kwargs))
+    return AtariGame(rom, protocol | decode(settings.kwargs), pulse)
 
 
 def _register_minatar() -> None:

@@ -16,7 +16,7 @@ def diagnose(
 ) -> tuple[str, str]:
     """The bottleneck, and one sentence for the user."""
     if transport_away:
-        return "transport", "Redis is unreachable, and every role waits for it to return."
+        return "transport", "Redis is away or refuses writes, and every role waits for it."
     for role, part, subject in (
         ("learner", "learner", "The learner"),
         ("replay", "replay", "The replay service"),

@@ -48,13 +48,19 @@ def status_text(row: dict[str, Any]) -> str:
     return " | ".join(parts)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit."""
+        self.quiet = True
+
+
 class StatusLine(Sink):
     """One line that is redrawn in a terminal, and repeated now and then in a log or a notebook."""
 
     name = "the status line"
 
     def __init__(self, quiet: bool = False) -> None:
-        self.console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        self.console = _Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
         self.live = Live(console=self.console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
         self.log_at = time.monotonic() + LOG_SECONDS
         self.row: dict[str, Any] = {}
@@ -86,9 +92,10 @@ class StatusLine(Sink):
         best = (
             "" if summary["best_return"] is None else f" Best evaluation: {number(summary['best_return'], 'reward')}."
         )
+        lost = f" {summary['lost_updates']:,} updates were undone by restarts." if summary["lost_updates"] else ""
         self.note(
             f"{reasons.get(summary['stop_reason'], 'Reached the limit')} after {summary['env_steps']:,} steps "
-            f"and {summary['wall_seconds']:.1f} s on {summary['device']}.{best} The run is in {folder}"
+            f"and {summary['wall_seconds']:.1f} s on {summary['device']}.{best}{lost} The run is in {folder}"
         )
 
     def close(self) -> None:

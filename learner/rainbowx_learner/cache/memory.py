@@ -53,7 +53,10 @@ def _allocate_on_host(rows: int, row_bytes: int, warn: Warn) -> Tensor:
     shortage = f"The learner's {nbytes / 1e9:.1f} GB of frames do not fit in memory"
     try:
         with tempfile.TemporaryFile(dir=folder) as file:
-            os.posix_fallocate(file.fileno(), 0, nbytes)  # so that a full disk shows now, and not as a crash
+            zeros = memoryview(bytes(2**24))
+            for start in range(0, nbytes, len(zeros)):  # so that a full disk shows now, and not as a crash
+                file.write(zeros[: nbytes - start])
+            file.flush()
             mapped = np.memmap(file, np.uint8, "r+", shape=(rows, row_bytes))
     except OSError as error:
         raise RainbowxError(f"{shortage}, nor in {folder}: {error.strerror}. Lower replay.capacity.") from error

@@ -7,7 +7,6 @@ A frame's row in the ring is then a 16-bit code for each tile, and the number of
 from collections import deque
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numba.core.types import ExternalFunction, int32, intp, voidptr
@@ -15,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rainbowx_agent.kernels import run_by_rows
+from rainbowx_core.jit import compiled
 from rainbowx_core.machine import available_memory
 from rainbowx_core.sizing import PAGE_TILES, TILE_BYTES, code_bytes, most_pages
 from rainbowx_learner.cache.frame_ring import FrameRing
@@ -103,7 +103,7 @@ _copy: Any = ExternalFunction("memcpy", voidptr(voidptr, voidptr, intp))
 _differ: Any = ExternalFunction("memcmp", int32(voidptr, voidptr, intp))
 
 
-@numba.njit("void(u1[:, ::1], i8[::1], u2[:, ::1], u1[:, ::1])", cache=True, nogil=True)
+@compiled("void(u1[:, ::1], i8[::1], u2[:, ::1], u1[:, ::1])", nogil=True)
 def _decode(out: np.ndarray, places: np.ndarray, rows: np.ndarray, pages: np.ndarray) -> None:
     target = intp(out.ctypes.data)
     for place in places:
@@ -114,7 +114,7 @@ def _decode(out: np.ndarray, places: np.ndarray, rows: np.ndarray, pages: np.nda
             target += TILE_BYTES
 
 
-@numba.njit("UniTuple(i8, 2)(u4[:, :, ::1], u2[:, ::1], u4[:, ::1], i4[::1], i8)", cache=True)
+@compiled("UniTuple(i8, 2)(u4[:, :, ::1], u2[:, ::1], u4[:, ::1], i4[::1], i8)")
 def _encode(frames: np.ndarray, rows: np.ndarray, page: np.ndarray, table: np.ndarray, filled: int) -> tuple[int, int]:
     """As many frames as surely fit the page. Returns how many, and the tiles that the page then holds."""
     tiles, stored = frames.shape[1], intp(page.ctypes.data)

@@ -12,7 +12,7 @@ import ray
 from msgspec.structs import replace
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rainbowx.launch.process import WorkerSpec
+from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.ray import redis_server
 from rainbowx.launch.ray.host import RayHandle
 from rainbowx.launch.ray.shipping import pack_user_modules
@@ -26,7 +26,7 @@ from rainbowx_core.messages import Event
 from rainbowx_core.presets import MOST_ACTORS
 from rainbowx_core.settings import Settings
 
-PLACEMENT_SECONDS = 10  # before the user is told what is being waited for
+PLACEMENT_SECONDS = 10  # before the user is told what is being waited for, and others make room for the learner
 ACTORS_GPU_SHARE = 1 / 16
 
 
@@ -55,7 +55,6 @@ class RayCluster:
 
     def __init__(self, address: str, scratch: Path, redis: str | None, runs: int) -> None:
         """A run plans for its share of the cluster's cores, as one of `runs`."""
-        self.scratch = scratch
         self.runs = runs
         if not redis:
             redis_server.find_program()
@@ -70,7 +69,8 @@ class RayCluster:
             self._cleanup = stack.pop_all()
         self.handles: dict[str, RayHandle] = {}
         self._learner_placed = False
-        self._changed_at = self._counted_at = time.monotonic()
+        self._warnings: list[str] = []
+        self._changed_at = self._counted_at = self._learner_asked_at = time.monotonic()
         self._waiting_told = ""
 
     def survey(self, settings: Settings) -> Hardware:
@@ -88,30 +88,42 @@ class RayCluster:
         widest = int(max(node.get("CPU", 0) for node in _nodes(gpu)))
         return Hardware("cluster", self._cores(), widest, available_memory(), Device("cuda" if gpu else "cpu"))
 
-    def admit(self, run: Run) -> None:
+    def admit(self, run: Run, modules: dict[str, str]) -> None:
         self.run = run
         self.actors = run.settings.actor.count
-        self.fills_cluster = "actor.count" in run.derived.fitted and run.settings.run.preset not in MOST_ACTORS
-        self.modules = pack_user_modules(run.user_folders)
+        capped = run.settings.run.preset in MOST_ACTORS or run.settings.env.max_instances
+        self.fills_cluster = "actor.count" in run.derived.fitted and not capped
+        self.modules = pack_user_modules(run.user_folders, modules)
         self.options = self._plan_resources()
 
     def start(self, worker_spec: WorkerSpec) -> RayHandle:
         identity = worker_spec.identity
         options = self.options[identity.role]
-        if identity.role == "learner" and identity.restarts:
-            options = options | {"num_cpus": 0}  # a waiting actor may have taken the cores that it left
+        checkpoint = None
+        if identity.role == "learner":
+            checkpoint = self.run.folder.read_checkpoint(self._warnings.append)
+            if identity.restarts:
+                options = options | {"num_cpus": 0}  # a waiting actor may have taken the cores that it left
+            if self.options["actor"]["num_gpus"]:  # or its share of the card
+                self._learner_placed, self._learner_asked_at = False, time.monotonic()
         worker_spec = replace(worker_spec, folder=worker_spec.folder if identity.role == "replay" else None)
-        log = self.run.folder.logs / f"{identity.name}.log"
-        may_start = self._learner_has_its_place if identity.role == "actor" else lambda: True
-        self.handles[identity.name] = RayHandle(worker_spec, self.modules, options, log, may_start)
+        may_start = self._learner_has_its_place if self._competes(identity.role) else lambda: True
+        handle = RayHandle(worker_spec, self.modules, options, self.run.folder, checkpoint, may_start)
+        self.handles[identity.name] = handle
         self._changed_at = time.monotonic()
         return self.handles[identity.name]
 
     def upkeep(self, tell: Callable[[Event], None]) -> int:
         if self.server and self.server.revive():
             tell(Event("restart", "Redis is restarted."))
+        while self._warnings:
+            tell(Event("warning", self._warnings.pop()))
         if time.monotonic() - self._counted_at > 2:
             self._counted_at = time.monotonic()
+            if time.monotonic() - self._learner_asked_at > PLACEMENT_SECONDS and not self._learner_has_its_place():
+                for name, handle in self.handles.items():
+                    if self._competes(name.partition("-")[0]):
+                        handle.give_way()
             if self.fills_cluster:
                 self.actors = max(self.actors, self._spare_cores(self.options["learner"]["num_cpus"]))
             if time.monotonic() - self._changed_at > PLACEMENT_SECONDS:
@@ -121,8 +133,12 @@ class RayCluster:
     def close(self) -> None:
         self._cleanup.close()
 
+    def _competes(self, role: str) -> bool:
+        """With the learner, for cores or for the card."""
+        return role == "actor" or (role == "evaluator" and bool(self.options[role]["num_gpus"]))
+
     def _learner_has_its_place(self) -> bool:
-        """Actors start after it, or they would take every core."""
+        """Actors start after it, or they would take every core and every share of a card."""
         self._learner_placed = self._learner_placed or self.handles["learner"].placed
         return self._learner_placed
 

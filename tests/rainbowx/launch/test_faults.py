@@ -113,7 +113,7 @@ def test_a_worker_that_is_always_killed_at_once_is_a_crash_loop_too():
             return Exit("It was killed by SIGKILL.", own_fault=False)
 
     events = []
-    supervisor = Supervisor(lambda identity: Doomed(), events.append, stall_seconds=1)
+    supervisor = Supervisor(lambda identity: Doomed(), events.append)
     supervisor.add([Identity("learner")])
     with pytest.raises(rainbowx.RainbowxError, match=r"learner failed 10 times in a row\. It was killed"):
         for _ in range(20):

@@ -143,6 +143,35 @@ def test_a_study_runs_across_the_cluster(cluster, spawn):
     assert Watch("study/mine-bandit-v0_rainbow_seed-0").summary["best_return"] == 1
 
 
+PRETENDING = """
+import rainbowx.cli
+from rainbowx.launch.ray import cluster
+
+plan, cluster.PLACEMENT_SECONDS = cluster.RayCluster._plan_resources, 3
+def reserve_a_card(self):
+    options = plan(self)
+    for role, share in {"learner": 0.5, "actor": 0.25, "evaluator": 0.25}.items():
+        options[role] |= {"num_gpus": share, "num_cpus": 0}
+    return options
+cluster.RayCluster._plan_resources = reserve_a_card
+rainbowx.cli.main()
+"""
+
+
+def test_waiting_actors_do_not_keep_a_restarted_learner_from_the_card(cluster, spawn):
+    """Ray is told of a card that is not there. The roles reserve it as for actor.device=cuda, and use the CPU."""
+    cluster.hosts.power_off(1)
+    cluster.start(1, "--address", cluster.address, "--num-cpus=1", "--num-gpus=1")
+    shutil.copy(TESTS / "toys.py", "mine.py")
+    words = ["train", "mine:Bandit-v0", "--out", "run", "--steps", "1e9", "--actors", 2, "--device", "cpu", *SETTINGS]
+    driver = [*cluster.hosts.on(0), sys.executable, "-c", PRETENDING, *words, "--ray", cluster.address]
+    watch = Watch("run", spawn(*driver, variables=cluster.variables))
+    watch.advances()
+    watch.kill("learner")
+    watch.advances()
+    assert "made room for the learner" in watch.events
+
+
 def test_without_redis_the_error_says_how_to_get_it(cli):
     command = cli("train", "CartPole-v1", "--ray", "auto", variables={"PATH": ""})
     assert command.wait() == 1 and "apt install redis-server" in command.output

@@ -7,6 +7,7 @@ import itertools
 import sys
 import time
 
+import torch
 from harness import Redis, scratch_folder, training
 
 from rainbowx.bench.rig import Rig
@@ -16,6 +17,8 @@ from rainbowx.prepare.run import new_run
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.messages import Identity
 from rainbowx_core.transport import Channel
+from rainbowx_learner import checkpoint
+from rainbowx_learner.update import Update
 from rainbowx_replay.service import ReplayService
 
 ENV = sys.argv[1] if len(sys.argv) > 1 else "pong"
@@ -35,6 +38,9 @@ def fill(folder):
         service.step(0)
         service.limiter.sampled += int(max(0, service.limiter.debt))
     service.close()
+    updates = service.limiter.sampled // run.settings.learner.batch_size  # so that none are owed
+    update = Update(run.settings, run.probe.spec, torch.device("cpu"))
+    run.folder.write_checkpoint(checkpoint.dump(update, updates, service.env_steps))
     return replay.capacity
 
 

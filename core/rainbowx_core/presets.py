@@ -15,7 +15,6 @@ _ATARI: dict[str, Any] = {
     "actor.noise_every_steps": 8,
     "actor.pull_every_blocks": 2,
     "replay.capacity": 1_000_000,
-    "replay.beta": 0.5,
     "eval.episodes": 4,
     "eval.min_steps": 0,
     "eval.confirm_episodes": 16,
@@ -26,8 +25,8 @@ _ATARI: dict[str, Any] = {
 # The papers' agents have Huber losses on linear outputs, and their importance weights undo priorities only in part.
 _PUBLISHED = _ATARI | {"env.normalize": False, "agent.unbiased_mean": False, "agent.value_scale": "linear"}
 
-# On images, rare rewards that count for more than their share speed up the start.
-_RISING_BETA: dict[str, Any] = {"replay.beta": 0.5, "replay.beta_steps": 200_000}
+# Where rewards are sparse most importance weights are tiny, and a usual epsilon would swamp the gradients.
+_SMALL_GRADIENTS: dict[str, Any] = {"learner.adam_epsilon": 1e-7}
 
 _CLASSIC: dict[str, Any] = {
     "agent.distribution": "quantile",
@@ -54,17 +53,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.bursts": 0.05,
         "learner.target_every_updates": 8,
     },
-    "grid": _RISING_BETA
+    "grid": _SMALL_GRADIENTS
     | {
         "actor.envs": 16,
         "replay.min_size": 2_000,
         "replay.samples_per_insert": 8,
-        "learner.target_every_updates": 50,
-        "agent.layer_norm": False,
+        "learner.batch_size": 64,
+        "learner.target_every_updates": 8,
+        "agent.sigma0": 0.2,
         "agent.epsilon_steps": 100_000,
         "eval.every_steps": 10_000,
     },
-    "pixels": _RISING_BETA
+    "pixels": _SMALL_GRADIENTS
     | {
         "agent.hidden": 256,
         "agent.sigma0": 0.3,
@@ -81,13 +81,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.min_steps": 500,
     },
     "atari": _ATARI
+    | _SMALL_GRADIENTS
     | {
         "agent.sigma0": 0.1,
         "replay.min_size": 10_000,
         "replay.samples_per_insert": 6,
         "learner.batches_per_request": 4,
         "learner.learning_rate": 2.5e-4,
-        "learner.adam_epsilon": 4e-5,
         "learner.target_every_updates": 150,
         "learner.publish_every_updates": 24,
         "eval.every_steps": 56_000,
@@ -147,6 +147,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "replay.min_size": 200_000,
         "replay.samples_per_insert": 4,
         "replay.alpha": 0.2,
+        "replay.beta": 0.5,
         "learner.batch_size": 256,
         "learner.batches_per_request": 4,
         "learner.learning_rate": 1e-4,

@@ -259,6 +259,6 @@ def main() -> None:
         forgive_lost_output()
     try:
         app(prog_name="rainbowx")
-    except RainbowxError as error:
+    except (RainbowxError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -24,7 +24,7 @@ class Episodes:
 
 def side_by_side(wanted: int, settings: Settings, counts_resets: bool) -> int:
     """Copies of an environment that goes through scenarios would each play the first few, so one plays them all."""
-    return 1 if counts_resets else min(wanted, settings.eval.envs)
+    return 1 if counts_resets else min(wanted, settings.eval.envs, settings.env.max_instances or wanted)
 
 
 def play(

@@ -1,6 +1,7 @@
 """The evaluator role: scores frozen weights while training goes on."""
 
 import statistics
+import time
 from collections.abc import Generator, Iterator
 
 from rainbowx_actors.camera import Camera
@@ -14,6 +15,7 @@ from rainbowx_core.role import Role
 from rainbowx_core.transport import Channel
 
 MAX_ADDED_EPISODES = 1_000
+LAST_CLIP_SECONDS = 10  # that the run's end waits for a film
 
 
 class Evaluator(Role):
@@ -24,7 +26,7 @@ class Evaluator(Role):
         self.envs = envs
         self.camera = camera
         self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
-        self.episodes = self.settings.eval.episodes
+        self.episodes = self.fewest_episodes = max(self.settings.eval.episodes, envs.count)  # a pool moves all
         self.evaluated_at = self.plan.env_steps
         self.played_steps = 0  # in the last evaluation
         self.stamp: Stamp | None = None  # of the weights that are under way, or were last
@@ -51,9 +53,9 @@ class Evaluator(Role):
             self.camera.upkeep()
 
     def close(self) -> None:
+        self.envs.close()
         if self.camera:
             self.camera.close()
-        self.envs.close()
 
     def _is_due(self, stamp: Stamp) -> bool:
         self.finished = self.finished and stamp.final  # the learner may have been started again
@@ -81,7 +83,8 @@ class Evaluator(Role):
             yield True
         if self.camera and not confirmed:
             self.camera.offer(weights, statistics.fmean(episodes.lengths))
-            while weights.stamp.final and self.camera.upkeep(pause=0.05):
+            deadline = time.monotonic() + (LAST_CLIP_SECONDS if weights.stamp.final else 0)
+            while time.monotonic() < deadline and self.camera.upkeep(pause=0.05):
                 yield True
         self.finished = weights.stamp.final
 
@@ -91,5 +94,5 @@ class Evaluator(Role):
         self.played_steps += sum(episodes.lengths)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.
         filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))
-        self.episodes = max(self.settings.eval.episodes, min(filling, MAX_ADDED_EPISODES))
+        self.episodes = max(self.fewest_episodes, min(filling, MAX_ADDED_EPISODES))
         return episodes

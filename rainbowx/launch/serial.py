@@ -25,6 +25,7 @@ class SerialTeam:
         self.threads = threads
         self.pulse = pulse
         self.roles: list[Role] = []
+        self._unclosed: list[Role] = []  # which take no more turns
         # The evaluator's are its own, so that how much it plays cannot affect training.
         self._generators, self._evaluators_generators = OwnGenerators(), OwnGenerators()
         self._turn = self._steps = 0  # whose it is, and how many steps it has taken
@@ -51,12 +52,21 @@ class SerialTeam:
             self._turn = 0
 
     def stop(self, roles: Iterable[str], meanwhile: Callable[[], object]) -> None:
-        """One role's failure keeps no other from saving."""
+        """One role's failure keeps no other from saving.
+
+        Environments are closed only once none is in use, since they may share a library such as pygame.
+        """
         leaving = [role for role in self.roles if role.identity.role in roles]
         self.roles, self._turn, self._steps = [role for role in self.roles if role not in leaving], 0, 0
+        self._unclosed += leaving
+        still_playing = any(ROLES[role.identity.role].plays for role in self.roles)
         with ExitStack() as stack:
             stack.callback(meanwhile)
-            for role in reversed(leaving):
+            for role in self._unclosed[::-1]:
+                if still_playing and ROLES[role.identity.role].plays:
+                    role.report()
+                    continue
+                self._unclosed.remove(role)
                 stack.callback(self._close, role)
 
     def kill(self) -> None:

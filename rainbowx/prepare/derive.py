@@ -46,7 +46,9 @@ def derive(asked: Values, probe: Probe, hardware: Hardware, kept: Recipe | None 
     if recipe.shared_envs:
         fitted["actor.envs"] = math.ceil(recipe.shared_envs / fitted["actor.count"])
         if room is not None:
-            fitted["actor.envs"] = max(1, min(fitted["actor.envs"], room // values.get("actor.count", actors)))
+            fitted["actor.envs"] = max(
+                1, min(fitted["actor.envs"], room // values.get("actor.count", fitted["actor.count"]))
+            )
     fitted = {key: value for key, value in fitted.items() if key not in values}
     settings = validate(values | fitted)
     copies.require_within_limit(settings, probe)

@@ -35,10 +35,13 @@ def test_a_bandit_of_any_scale_is_learnt_in_its_own_units(agent, payouts):
 
 
 EVERY_HEAD = [{"agent.distributional": False}, *({"agent.distribution": name} for name in HEADS if name != "scalar")]
+IMAGE_PRESETS = [
+    {"run.preset": name, "env.frame_stack": 1, "env.clip_rewards": False} for name in ("grid", "pixels", "atari")
+]
 
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["gain", "loss"])
-@pytest.mark.parametrize("head", [*EVERY_HEAD, {"agent.name": "dqn"}], ids=str)
+@pytest.mark.parametrize("head", [*EVERY_HEAD, {"agent.name": "dqn"}, *IMAGE_PRESETS], ids=str)
 def test_a_lottery_is_valued_by_its_mean(head, sign):
     class Lottery(toys.Bandit):
         """A ticket costs 1, and every 25th wins 10: it is worth -0.6."""

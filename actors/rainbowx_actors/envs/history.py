@@ -52,7 +52,7 @@ def look_inside(env: Any, start: Callable[[], object]) -> list[Look]:
 
         def reset_and_look(*arguments: Any, **options: Any) -> Any:
             result = reset(*arguments, **options)
-            own = {name: value for name, value in vars(layer).items() if name != "env"}
+            own = {name: value for name, value in vars(layer).items() if name not in ("env", "_cached_spec")}
             layers[:] = [other for other in layers if other.env is not layer]  # a wrapper may reset more than once
             layers.append(
                 Look(

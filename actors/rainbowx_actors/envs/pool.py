@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from rainbowx_actors.envs.copies import has_mask_method
 from rainbowx_actors.envs.frames import Frames, spec_of, with_masks
 from rainbowx_actors.envs.returns import read_pool_step, read_reset
-from rainbowx_actors.envs.source import GymSource
+from rainbowx_actors.envs.source import SAME_OBJECT, GymSource
 from rainbowx_actors.envs.step import Step, draw_seeds
 from rainbowx_agent.process_state import seed_globals
 from rainbowx_core.errors import RainbowxError, blame
@@ -147,6 +147,8 @@ def _made_sound(source: GymSource, env: Any, mode: AutoresetMode, rng: np.random
         seeds = {"seed": int(draw_seeds(rng, 1)[0]) // 2, "env_seed": []}
         config = core.spec.config._replace(**{key: value for key, value in seeds.items() if key in core.config})
         return _with_core(source, env, lambda: type(core)(type(core.spec)(config)))
+    if isinstance(core, SyncVectorEnv) and len({id(each.unwrapped) for each in core.envs}) < len(core.envs):
+        raise RainbowxError(SAME_OBJECT)
     if mode == AutoresetMode.SAME_STEP and isinstance(core, SyncVectorEnv):
         core.envs = [KeepLastObservation(each) for each in core.envs]
     elif mode == AutoresetMode.SAME_STEP and isinstance(core, AsyncVectorEnv):

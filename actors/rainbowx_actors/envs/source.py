@@ -26,6 +26,11 @@ Factory = Callable[..., gymnasium.Env | VectorEnv]
 # The id of an environment that was given as a function which no other process can import.
 UNNAMED = "<function>"
 
+SAME_OBJECT = (
+    "The environment's function returned the same object twice. It must make a new one. "
+    "If there can be only one, set env.max_instances=1."
+)
+
 _ALE = "ale_py.env:AtariEnv"
 _NATIVE_ARGUMENTS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
 
@@ -58,17 +63,10 @@ class GymSource:
         self.pulse.beat()
         if not isinstance(env, gymnasium.Env | VectorEnv):
             raise RainbowxError(f"'{self.settings.id}' gives a {type(env).__name__}, not a gymnasium.Env or VectorEnv.")
-        self.take(env)
-        return env
-
-    def take(self, env: Any) -> None:
-        """Refuses one that any role of this process already has."""
-        if id(env.unwrapped) in _IN_USE:
-            raise RainbowxError(
-                "The environment's function returned the same object twice. It must make a new one. "
-                "If there can be only one, set env.max_instances=1."
-            )
+        if id(env.unwrapped) in _IN_USE:  # by any role of this process
+            raise RainbowxError(SAME_OBJECT)
         _IN_USE[id(env.unwrapped)] = env.unwrapped
+        return env
 
     def close(self, env: Any) -> None:
         _IN_USE.pop(id(env.unwrapped), None)
@@ -135,7 +133,8 @@ def is_stock(settings: EnvSettings, factory: Factory | None) -> bool:
     """Whether it runs only the code of Gymnasium, ALE or MinAtar, which is quick to make and known to behave."""
     names = [entry if isinstance(entry, str) else entry.id for entry in settings.wrappers]
     spec = gymnasium.registry.get(settings.id)
-    if ":" in settings.id or (factory and getattr(factory, "args", None) != (spec,)):
+    by_id = isinstance(factory, partial) and factory.func is gymnasium.make and any(x is spec for x in factory.args)
+    if ":" in settings.id or (factory and not by_id):
         return False
     names += [str(spec.entry_point)] if spec else []
     return all(name.startswith(("gymnasium.", "ale_py.", "minatar.")) for name in names)

@@ -194,6 +194,11 @@ def test_a_serial_run_shows_its_status_and_heeds_sigterm_while_it_evaluates(cli)
     assert watch.summary["stop_reason"] == "interrupted" and open_copies()[-1] == 0
 
 
+def test_a_serial_runs_last_evaluation_comes_before_any_environment_is_closed():
+    quick_train("toys:Simulator", "run", 300, simulator())
+    assert calls()[-26:] == ["close"] * 26
+
+
 class Unfilmable(toys.Bandit):
     def __init__(self, render_mode=None):
         super().__init__()

@@ -25,7 +25,7 @@ _ATARI: dict[str, Any] = {
 # The papers' agents have Huber losses on linear outputs, and their importance weights undo priorities only in part.
 _PUBLISHED = _ATARI | {"env.normalize": False, "agent.unbiased_mean": False, "agent.value_scale": "linear"}
 
-# Where rewards are sparse most importance weights are tiny, and a usual epsilon would swamp the gradients.
+# Where rewards are sparse and fully weighted, gradients are tiny, and a usual epsilon would swamp them.
 _SMALL_GRADIENTS: dict[str, Any] = {"learner.adam_epsilon": 1e-7}
 
 _CLASSIC: dict[str, Any] = {

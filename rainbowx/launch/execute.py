@@ -141,7 +141,8 @@ def _greeting(run: Run, resumed: bool) -> list[str]:
     ends = [f"{limits.steps:,} steps"] if limits.steps else []
     ends += [f"{limits.minutes:g} minutes"] if limits.minutes else []
     ends += [f"a return of {limits.until_return:g}"] if limits.until_return is not None else []
-    actors = f"{settings.actor.count:,}, with {settings.actor.count * settings.actor.envs:,} environments in all"
+    envs = settings.actor.count * settings.actor.envs
+    actors = f"{settings.actor.count:,}, with {envs:,} environment{'s' * (envs > 1)} in all"
     return [
         f"{'Resuming' if resumed else 'Training'} {settings.agent.name} on {settings.env.id} "
         f"with the {limits.preset} preset, until {' or '.join(ends)}.",

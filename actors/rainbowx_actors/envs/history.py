@@ -50,8 +50,8 @@ def look_inside(env: Any, start: Callable[[], object]) -> list[Look]:
     def watch(layer: Any, stack: ExitStack) -> None:
         reset = layer.reset
 
-        def reset_and_look(*arguments: Any, **options: Any) -> Any:
-            result = reset(*arguments, **options)
+        def reset_and_look(*args: Any, **kwargs: Any) -> Any:  # Gymnasium's checker looks for the name `kwargs`
+            result = reset(*args, **kwargs)
             own = {name: value for name, value in vars(layer).items() if name not in ("env", "_cached_spec")}
             layers[:] = [other for other in layers if other.env is not layer]  # a wrapper may reset more than once
             layers.append(

@@ -36,7 +36,8 @@ SECONDS = 10
 STEPS_PER_SECOND = 2_000  # of one actor
 SAMPLES_PER_SECOND = 400_000
 HOST_ACTORS = 16
-SETTINGS = {"env.id": "pong", "replay.capacity": 2_000_000, "replay.samples_per_insert": 0, "replay.min_size": 1}
+SETTINGS = {"env.id": "pong", "run.preset": "atari"}
+SETTINGS |= {"replay.capacity": 2_000_000, "replay.samples_per_insert": 0, "replay.min_size": 1}
 SETTINGS |= {"learner.batch_size": 512, "learner.batches_per_request": 8, "run.steps": 10**15}
 
 
@@ -131,7 +132,7 @@ def under_load(rig, actors):
     with ExitStack() as stack:
         stack.callback(server.kill)
         channel = stack.enter_context(rig.channel())
-        stack.enter_context(rig.worker("replay"))
+        stack.enter_context(rig.worker("replay", channel))
         for block in itertools.islice(rig.blocks(), 4):  # until the service has started
             channel.send(block, timeout=30)
         (service,) = (child for child in psutil.Process().children() if "rainbowx.launch.worker" in child.cmdline())

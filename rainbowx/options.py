@@ -4,11 +4,13 @@ Imports wait until they are needed, so that help and typing mistakes answer at o
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rainbowx.launch.fork_server import ForkServer
 from rainbowx.result import Result
 from rainbowx_core.errors import RainbowxError
 
@@ -56,23 +58,35 @@ def redis_url(given: str | None) -> str | None:
 
 
 def train_from(options: Options, started: float, factory: Callable | None = None) -> Result:
-    from rainbowx.prepare.asked import Asked
+    with _early_fork_server(options) as forks:
+        from rainbowx.prepare.asked import Asked
 
-    asked = Asked(typed_settings(options), file_settings(options))
-    from rainbowx.launch.execute import start_run
+        asked = Asked(typed_settings(options), file_settings(options))
+        from rainbowx.launch.execute import start_run
 
-    return start_run(asked, options["out"], _launch(options), started, factory)
+        return start_run(asked, options["out"], _launch(options, forks), started, factory)
 
 
 def resume_from(options: Options, started: float, factory: Callable | None = None) -> Result:
-    from rainbowx.launch.execute import resume_run
+    with _early_fork_server(options) as forks:
+        from rainbowx.launch.execute import resume_run
 
-    return resume_run(options["folder"], typed_settings(options), _launch(options), started, factory)
+        return resume_run(options["folder"], typed_settings(options), _launch(options, forks), started, factory)
 
 
-def _launch(options: Options) -> "Launch":
+@contextmanager
+def _early_fork_server(options: Options) -> Iterator[ForkServer]:
+    """It imports torch while the launcher imports the rest and tries the environment."""
+    with closing(ForkServer()) as forks:
+        if not (options["serial"] or options["ray"]):
+            forks.start()
+        yield forks
+
+
+def _launch(options: Options, forks: ForkServer) -> "Launch":
     from rainbowx.launch.site import Launch
 
     if not options["serial"]:
         options = {**options, "redis": redis_url(options["redis"])}
-    return Launch(**{field.name: options[field.name] for field in fields(Launch) if field.name in options})
+    given = {field.name: options[field.name] for field in fields(Launch) if field.name in options}
+    return Launch(**given, forks=forks)

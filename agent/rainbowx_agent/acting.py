@@ -103,7 +103,7 @@ class ActingPolicy:
     @plain_torch()
     def evaluate(self, leaves: Sequence[Tensor], legal: Tensor | None) -> tuple[Tensor, Tensor]:
         """The outputs and the Q-values of [batch, stack, *shape] observations. It has no effects, so it exports."""
-        outputs = self.network(leaves, self._noisy, self.bf16)
+        outputs = self.network(self.network.prepare(leaves, self.bf16), self._noisy, self.bf16)
         return outputs, self.network.q_values(outputs, legal)
 
     @torch.inference_mode()

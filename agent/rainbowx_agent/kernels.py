@@ -77,22 +77,52 @@ class NoisyWeight(torch.autograd.Function):
         return mean, sigma, None, None
 
 
-@compiled("void(u2[:, ::1], u1[:, :, ::1], f4[::1], f4[::1])", nogil=True)
+@numba.njit(inline="always")
+def _store_centred(out: np.ndarray, values: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> None:
+    for i in range(len(values)):
+        centred = (np.float32(values[i]) - shift[i]) * scale[i]
+        if out.itemsize == 2:
+            out[i] = _to_bf16(centred)
+        else:
+            out[i] = centred
+
+
+@compiled([f"void({kind}[:, ::1], u1[:, :, ::1], f4[::1], f4[::1])" for kind in ("u2", "f4")], nogil=True)
 def _centre(out: np.ndarray, planes: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> None:
     pixels = np.empty(planes.shape[2], np.uint32)
-    values = pixels.view(np.uint8)
     for image in range(len(out)):
         a, b, c, d = planes[image, 0], planes[image, 1], planes[image, 2], planes[image, 3]
         for i in range(len(pixels)):
             pixels[i] = a[i] | b[i] << 8 | c[i] << 16 | d[i] << 24
-        for i in range(len(values)):
-            out[image, i] = _to_bf16((np.float32(values[i]) - shift[i]) * scale[i])
+        _store_centred(out[image], pixels.view(np.uint8), shift, scale)
 
 
-def centre_four_planes(planes: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-    """uint8 [batch, 4, height, width] to (pixels - shift) × scale, as bfloat16 [batch, height, width × 4]."""
-    batch, _, height, width = planes.shape
-    rows = torch.empty(batch, height, width * 4, dtype=torch.bfloat16)
-    shift, scale = (tensor.expand(rows.shape[1:]).contiguous().flatten() for tensor in (shift, scale))
-    run_by_rows(_centre, [rows.flatten(1), planes.flatten(2).contiguous()], shift, scale)
+@compiled([f"void({kind}[:, :, ::1], u2[:, :, ::1], f4[::1], f4[::1])" for kind in ("u2", "f4")], nogil=True)
+def _halve_and_centre(out: np.ndarray, pairs: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> None:
+    """`pairs` are two pixels of a row each. `across` and `sums` hold the four planes' sums in 16 bits each."""
+    height, width = out.shape[1], out.shape[2] // 4
+    across, sums = np.empty(pairs.shape[2], np.uint64), np.empty((height, width), np.uint64)
+    lines, low = across.reshape(height, 2, width), np.uint64(0x00FF00FF00FF00FF)
+    for image in range(len(out)):
+        a, b, c, d = pairs[image, 0], pairs[image, 1], pairs[image, 2], pairs[image, 3]
+        for i in range(len(across)):
+            packed = np.uint64(a[i] | b[i] << 16 | c[i] << 32 | d[i] << 48)
+            across[i] = (packed & low) + (packed >> np.uint64(8) & low)
+        for row in range(height):
+            for i in range(width):
+                sums[row, i] = lines[row, 0, i] + lines[row, 1, i]
+        _store_centred(out[image].reshape(-1), sums.reshape(-1).view(np.uint16), shift, scale)
+
+
+def centre_four_planes(planes: Tensor, window: int, shift: Tensor, scale: Tensor, dtype: torch.dtype) -> Tensor:
+    """uint8 [batch, 4, height, width], summed over windows of 1×1 or 2×2, to (sums - shift) × scale.
+
+    The result is [batch, height, width × 4] of the smaller image.
+    """
+    rows = torch.empty(len(planes), *shift.shape, dtype=dtype)
+    pixels, shift, scale = planes.flatten(2).contiguous(), shift.flatten(), scale.repeat(len(shift))
+    if window == 1:
+        run_by_rows(_centre, [rows.flatten(1), pixels], shift, scale)
+    else:
+        run_by_rows(_halve_and_centre, [rows, pixels.view(torch.uint16)], shift, scale)
     return rows

@@ -1,7 +1,7 @@
 """The Q-network of every agent."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,10 @@ from rainbowx_core.spec import Spec
 WIDE_LAYER = 200_000  # weights, from which a CPU gains more by bfloat16 than it spends converting
 
 Draw = Sequence[LayerFunction]  # the dense layers, under one draw of the noise
+
+
+def _computing_in(bf16: bool, tensor: Tensor) -> AbstractContextManager[object]:
+    return torch.autocast(tensor.device.type, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext()
 
 
 class Network(nn.Module):
@@ -82,15 +86,23 @@ class Network(nn.Module):
             for i, layer in enumerate(self.layers)
         ]
 
+    def prepare(self, leaves: Sequence[Tensor], bf16: bool = False) -> list[Tensor]:
+        """From [batch, stack, *shape] observations to inputs, which any number of passes may share."""
+        with _computing_in(bf16, leaves[0]):
+            return [module(leaf) for module, leaf in zip(self.input_modules, leaves, strict=True)]
+
+    def prepare_frames(self, stacks: Tensor, bf16: bool = False) -> list[Tensor]:
+        """`stacks` is uint8 [batch, stack, frame_bytes]."""
+        return self.prepare(split_leaves(self.spec, stacks), bf16)
+
     def forward(
-        self, leaves: Sequence[Tensor], layers: Draw | None = None, bf16: bool = False, levels: Tensor | None = None
+        self, inputs: list[Tensor], layers: Draw | None = None, bf16: bool = False, levels: Tensor | None = None
     ) -> Tensor:
-        """`leaves` are [batch, stack, *shape]. Without `layers` the noise is off. Outputs are always float32."""
+        """Without `layers` the noise is off. Outputs are always float32."""
         agent, head = self.agent, self.head
         layers = layers or self.layers
-        device = leaves[0].device.type
-        with torch.autocast(device, torch.bfloat16, cache_enabled=False) if bf16 else nullcontext():
-            features = self.torso([module(leaf) for module, leaf in zip(self.inputs, leaves, strict=True)])
+        with _computing_in(bf16, inputs[0]):
+            features = self.torso(inputs)
             if agent.layer_norm and not agent.linear:
                 features = layer_norm(features, features.shape[1:])
             features = head.embed(features, levels)
@@ -103,12 +115,6 @@ class Network(nn.Module):
         if agent.dueling:
             offset = (layers[1](streams[1]) + offset - outputs.mean(1)).unsqueeze(1)
         return head.join_passes(outputs + offset)
-
-    def from_frames(
-        self, stacks: Tensor, layers: Draw | None = None, bf16: bool = False, levels: Tensor | None = None
-    ) -> Tensor:
-        """`stacks` is uint8 [batch, stack, frame_bytes]."""
-        return self(split_leaves(self.spec, stacks), layers, bf16, levels)
 
     def q_values(self, outputs: Tensor, legal: Tensor | None = None) -> Tensor:
         """[batch, actions, atoms] outputs to [batch, actions] expected returns; -inf where not `legal`."""

@@ -22,28 +22,38 @@ class _FlattenPixels(nn.Module):
         return image.permute(0, 2, 3, 1).flatten(1)
 
 
+def _rectified(*convolutions: nn.Module) -> list[nn.Module]:
+    return [layer for convolution in convolutions for layer in (convolution, nn.ReLU(inplace=True))]
+
+
+def _padding(sides: Shape, remainder: int) -> tuple[int, int]:
+    """Strides of 4 and then 2 cover every pixel only where a side is `remainder` more than a multiple of 8."""
+    height, width = (math.ceil((remainder - side) % 8 / 2) for side in sides)
+    return height, width
+
+
 def _nature(channels: int, sides: Shape) -> list[nn.Module]:
     """The convolutions of Mnih et al. 2015."""
-    layers: list[nn.Module] = []
-    # These strides cover every pixel only where a side is 4 more than a multiple of 8.
-    padding = (math.ceil((4 - sides[0]) % 8 / 2), math.ceil((4 - sides[1]) % 8 / 2))
-    for convolution in (nn.Conv2d(channels, 32, 8, 4, padding), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3)):
-        layers += [convolution, nn.ReLU(inplace=True)]
-    return layers
+    return _rectified(nn.Conv2d(channels, 32, 8, 4, _padding(sides, 4)), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3))
+
+
+def _coarse(channels: int, sides: Shape) -> list[nn.Module]:
+    """For a CPU. With the image halved, these take a tenth of the arithmetic of those above."""
+    return _rectified(nn.Conv2d(channels, 32, 6, 4, _padding(sides, 2)), nn.Conv2d(32, 32, 4, 2))
 
 
 def _grid(channels: int, sides: Shape) -> list[nn.Module]:
     """One 3×3 convolution as in MinAtar (Young and Tian 2019), after halving a grid of more than 256 cells."""
     layers: list[nn.Module] = []
     while math.prod(sides) > 256 and min(sides) > 4:
-        layers += [nn.Conv2d(channels, 16, 3, 2, 1), nn.ReLU(inplace=True)]
+        layers += _rectified(nn.Conv2d(channels, 16, 3, 2, 1))
         channels, sides = 16, [math.ceil(side / 2) for side in sides]
-    return [*layers, nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
+    return layers + _rectified(nn.Conv2d(channels, 16, 3))
 
 
-def _small(channels: int) -> list[nn.Module]:
+def _small(channels: int, sides: Shape) -> list[nn.Module]:
     """The convolutions of van Hasselt et al. 2019."""
-    return [nn.Conv2d(channels, 32, 5, 5), nn.ReLU(inplace=True), nn.Conv2d(32, 64, 5, 5), nn.ReLU(inplace=True)]
+    return _rectified(nn.Conv2d(channels, 32, 5, 5), nn.Conv2d(32, 64, 5, 5))
 
 
 def _image_torso(agent: AgentSettings, leaf: Leaf, shape: Shape) -> nn.Module:
@@ -52,7 +62,7 @@ def _image_torso(agent: AgentSettings, leaf: Leaf, shape: Shape) -> nn.Module:
     elif not leaf.is_large_image:
         layers = _grid(shape[0], shape[1:])
     else:
-        layers = _small(shape[0]) if agent.convolutions == "small" else _nature(shape[0], shape[1:])
+        layers = {"nature": _nature, "small": _small, "coarse": _coarse}[agent.convolutions](shape[0], shape[1:])
     torso = nn.Sequential(*layers, _FlattenPixels())
     for layer in torso.modules():
         if isinstance(layer, nn.Conv2d) and layer.bias is not None:
@@ -106,8 +116,8 @@ class Custom(nn.Module):
         return values[0] if self.names == [""] else dict(zip(self.names, values, strict=True))
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        # Images are channels-last in memory, which would break a `.view` in the user's code.
-        return self.module(self._arrange([values.contiguous() for values in inputs]))
+        # Images are channels-last, which would break a `.view` in the user's code, and other passes share the inputs.
+        return self.module(self._arrange([values.clone(memory_format=torch.contiguous_format) for values in inputs]))
 
 
 def make_torso(agent: AgentSettings, spec: Spec, shapes: list[Shape]) -> nn.Module:

@@ -19,7 +19,7 @@ from rainbowx_core.settings import EnvSettings
 
 ROUNDS = 3
 GAMES = ("breakout", "seaquest", "battle_zone", "double_dunk", "enduro")
-TIME = ("--seconds", work.SECONDS)
+SAME_WORK = ("--seconds", work.SECONDS, "--set=run.preset=atari")  # whose network is the peers'
 TRAINING = (
     f"--set=learner.batch_size={work.TRAINING_BATCH}",
     f"--set=replay.samples_per_insert={work.SAMPLES_PER_STEP}",
@@ -50,13 +50,13 @@ def measure(frames):
 
     for turn in range(ROUNDS):
         far_behind = turn == 0  # these are timed once
-        note("ours", acting=bench("actor", *TIME, cores=1)["env_steps_per_second"])
+        note("ours", acting=bench("actor", *SAME_WORK, cores=1)["env_steps_per_second"])
         for name in ("tianshou", *["rllib"] * far_behind):
             note(name, acting=peer(name, "acting", cores=1))
-        note("ours", training=bench("pipeline", *TIME, *TRAINING)["samples_per_second"])
+        note("ours", training=bench("pipeline", *SAME_WORK, *TRAINING)["samples_per_second"])
         for name in ("tianshou", *["rllib"] * far_behind):
             note(name, training=peer(name, "training"))
-        note("ours", **bench("replay", *TIME))
+        note("ours", **bench("replay", *SAME_WORK))
         for name in ("cpprb", *["tianshou", "reverb", "rllib"] * far_behind):
             note(name, **peer(name, "replay", frames))
     return {row: {name: statistics.median(values) for name, values in figures[row].items()} for row in ROWS}

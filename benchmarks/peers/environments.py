@@ -7,18 +7,21 @@ import json
 import os
 import subprocess
 import sys
+import time
 from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).parent
 FOLDER = Path(os.environ.get("PEERS", HERE.parent.parent / ".peers"))
 TORCH = f"torch=={version('torch').partition('+')[0]}"  # the same as ours
+ZOO = [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d]", "scipy"]
 PACKAGES = {
     "tianshou": [TORCH, "tianshou==2.1.0", "envpool==1.2.5", "opencv-python-headless"],
     "rllib": [TORCH, "ray[rllib]==2.61.0", "ale-py", "opencv-python-headless"],
     "cpprb": ["cpprb==11.0.0"],
     "reverb": ["dm-reverb[tensorflow]==0.14.0"],
-    "sb3": [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d]"],
+    "sb3": ZOO,
+    "sbx": [*ZOO, "sbx-rl==0.28.*"],
 }
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # glibc then keeps large buffers, as it does in our own processes.
@@ -46,7 +49,8 @@ def last_json(words, cores=None, variables=None):
 def peer(name, *job, cores=None):
     install(name)
     words = [FOLDER / name / "bin/python", HERE / f"with_{name}.py", *job]
-    return last_json([*ISOLATED, *words], cores, ALLOCATOR | {"RAY_USAGE_STATS_ENABLED": "0"})
+    variables = ALLOCATOR | {"RAY_USAGE_STATS_ENABLED": "0", "LAUNCHED": str(time.time())}
+    return last_json([*ISOLATED, *words], cores, variables)
 
 
 def bench(part, *options, cores=None):

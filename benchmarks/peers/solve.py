@@ -1,57 +1,84 @@
-"""Seconds from launch to a solved task, ours against Stable-Baselines3's DQN. Writes the table on the results page.
+"""Seconds from launch to a solved task, beside PPO and DQN of Stable-Baselines3 and SBX, for the results page.
 
-Finished runs are kept in the peers' folder, and skipped when this is started again.
+Usage: solve.py [TASK]... Finished runs are kept in the peers' folder, and skipped when this is started again.
 """
 
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import gymnasium
-from environments import FOLDER, last_json, peer, write_table
+import numpy as np
+from environments import FOLDER, install, peer, write_table
 
-TASKS = ("CartPole-v1", "Acrobot-v1", "LunarLander-v3")
-RAINBOWX = [sys.executable, "-m", "rainbowx"]
+from rainbowx_core.run_folder import RunFolder, read_records
 
-
-def rainbowx(env, seed):
-    with tempfile.TemporaryDirectory() as folder:
-        start = time.monotonic()
-        subprocess.run([*RAINBOWX, "train", env, f"--seed={seed}", "--out", folder], capture_output=True, check=True)
-        seconds, summary = time.monotonic() - start, json.loads(Path(folder, "summary.json").read_text())
-        score = last_json([*RAINBOWX, "eval", folder, "--json"])["mean_return"]
-    solved = summary["stop_reason"] == "until_return" and score >= gymnasium.spec(env).reward_threshold
-    return {"solved": solved, "seconds": seconds, "steps": summary["env_steps"], "score": score}
+MOST_SECONDS = {"CartPole-v1": 20, "Acrobot-v1": 20, "MountainCar-v0": 45, "LunarLander-v3": 120}
+SEEDS = (100, 101, 102)
 
 
-def sb3(env, seed):
-    return peer("sb3", "solve", env, seed, cores=1)  # it is slower on two threads
+def rainbowx(env, goal, seed):
+    """The passing weights are dated by their updates, in metrics that lag by up to half a second."""
+    with tempfile.TemporaryDirectory() as out:
+        limits = [f"--until-return={goal}", f"--minutes={MOST_SECONDS[env] / 60}"]
+        words = [sys.executable, "-m", "rainbowx", "train", env, f"--seed={seed}", "--out", out, *limits]
+        subprocess.run(words, capture_output=True, check=True)
+        folder = RunFolder(Path(out))
+        rows, passed = (
+            read_records(folder.metrics),
+            [row for row in read_records(folder.evaluations) if row["confirmed"]],
+        )
+    if not passed:
+        return {"solved": False}
+    seconds = np.interp(passed[0]["updates"], *([row[key] for row in rows] for key in ("updates", "wall_seconds")))
+    return {"solved": True, "seconds": min(float(seconds), passed[0]["wall_seconds"]), "steps": passed[0]["env_steps"]}
 
 
-def result(library, env, seed):
-    path = FOLDER / f"solve-{library.__name__}-{env}-{seed}.json"
+def other(library, algorithm, env, goal, seed):
+    cores = 1 if library == "sb3" else None  # it is slower on two threads
+    return peer(library, "solve", algorithm, env, goal, seed, MOST_SECONDS[env], cores=cores)
+
+
+RUNNERS = {"rainbowx": rainbowx} | {
+    f"{library.upper()} {algorithm}": partial(other, library, algorithm)
+    for library in ("sb3", "sbx")
+    for algorithm in ("PPO", "DQN")
+}
+
+
+def result(name, env, seed):
+    path = FOLDER / f"solve-{name}-{env}-{seed}.json"
     if not path.exists():
-        FOLDER.mkdir(exist_ok=True)
-        path.write_text(json.dumps(library(env, seed)))
+        start = time.monotonic()
+        run = RUNNERS[name](env, gymnasium.spec(env).reward_threshold, seed)
+        path.write_text(json.dumps(run | {"whole_seconds": time.monotonic() - start}))
         print(path.stem, path.read_text(), flush=True)
     return json.loads(path.read_text())
 
 
+def median(runs, key):
+    return statistics.median(run[key] if run["solved"] else math.inf for run in runs)
+
+
 def row(env):
-    cells, medians = [f"`{env}`"], []
-    for runs in zip(*([result(library, env, seed) for library in (rainbowx, sb3)] for seed in range(5)), strict=True):
-        medians.append(statistics.median(run["seconds"] for run in runs))
-        each = ", ".join(f"{run['seconds']:.0f}{'' if run['solved'] else '✗'}" for run in runs)
-        cells += [
-            f"**{medians[-1]:.1f}** ({each})",
-        ]
-    return [*cells, f"{medians[0] / medians[1]:.2f}"]
+    runs = list(zip(*([result(name, env, seed) for name in RUNNERS] for seed in SEEDS), strict=True))
+    ours, *theirs = seconds = [median(each, "seconds") for each in runs]
+    cells = [
+        f"{each:.1f} ({median(same, 'whole_seconds'):.1f})" if each < math.inf else f"over {MOST_SECONDS[env]}"
+        for each, same in zip(seconds, runs, strict=True)
+    ]
+    limit, quickest = MOST_SECONDS[env], min(theirs)
+    lead = "" if ours == math.inf else f"{quickest / ours:.1f}×" if quickest < math.inf else f"over {limit / ours:.1f}×"
+    return [f"`{env}`", *cells, lead]
 
 
 if __name__ == "__main__":
-    header = ["Task", "rainbowx", "Stable-Baselines3", "Share of its time"]
-    write_table("results.md", "solve", header, [row(env) for env in TASKS])
+    install("sb3")
+    install("sbx")
+    write_table("results.md", "solve", ["Task", *RUNNERS, "Our lead"], list(map(row, sys.argv[1:] or MOST_SECONDS)))

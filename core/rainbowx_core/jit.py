@@ -6,7 +6,7 @@ from typing import Any
 import numba
 
 
-def compiled(signature: str, **options: Any) -> Callable[[Callable], Any]:
+def compiled(signature: str | list[str], **options: Any) -> Callable[[Callable], Any]:
     """The machine code is kept on disk, unless the install and the home are both read-only, or full."""
 
     def decorate(function: Callable) -> Any:

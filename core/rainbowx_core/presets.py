@@ -28,6 +28,22 @@ _PUBLISHED = _ATARI | {"env.normalize": False, "agent.unbiased_mean": False, "ag
 # Where rewards are sparse and fully weighted, gradients are tiny, and a usual epsilon would swamp them.
 _SMALL_GRADIENTS: dict[str, Any] = {"learner.adam_epsilon": 1e-7}
 
+_OWN_ATARI = (
+    _ATARI
+    | _SMALL_GRADIENTS
+    | {
+        "agent.sigma0": 0.1,
+        "replay.min_size": 10_000,
+        "replay.samples_per_insert": 6,
+        "learner.batches_per_request": 4,
+        "learner.learning_rate": 2.5e-4,
+        "learner.target_every_updates": 150,
+        "learner.publish_every_updates": 24,
+        "eval.every_steps": 56_000,
+        "eval.share": 0.25,
+    }
+)
+
 _CLASSIC: dict[str, Any] = {
     "agent.distribution": "quantile",
     "agent.quantiles": 8,
@@ -80,18 +96,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.every_steps": 5_000,
         "eval.min_steps": 500,
     },
-    "atari": _ATARI
-    | _SMALL_GRADIENTS
+    "atari": _OWN_ATARI,
+    # A CPU has time for few samples, so the network is small and each step of learning is bold.
+    "atari-cpu": _OWN_ATARI
     | {
-        "agent.sigma0": 0.1,
-        "replay.min_size": 10_000,
-        "replay.samples_per_insert": 6,
-        "learner.batches_per_request": 4,
-        "learner.learning_rate": 2.5e-4,
-        "learner.target_every_updates": 150,
-        "learner.publish_every_updates": 24,
-        "eval.every_steps": 56_000,
-        "eval.share": 0.25,
+        "agent.convolutions": "coarse",
+        "agent.hidden": 256,
+        "agent.n_step": 8,
+        "agent.gamma_steps": 400_000,
+        "replay.min_size": 5_000,
+        "learner.learning_rate": 5e-4,
+        "learner.target_every_updates": 50,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
     "atari-paper": _PUBLISHED
@@ -166,6 +181,7 @@ DEFAULT_STEPS = {
     "grid": 2_500_000,
     "pixels": 2_500_000,
     "atari": 10_000_000,
+    "atari-cpu": 10_000_000,
     "atari-paper": 50_000_000,
     "atari-100k": 100_000,
     "btr": 50_000_000,

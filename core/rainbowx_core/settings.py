@@ -100,8 +100,10 @@ class AgentSettings(Section):
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
-    convolutions: Literal["nature", "small", "impala"] = setting(
-        "nature", "For images: DQN's, data-efficient Rainbow's two `small` ones, or IMPALA's residual network."
+    convolutions: Literal["nature", "small", "coarse", "impala"] = setting(
+        "nature",
+        "For images: DQN's, data-efficient Rainbow's two `small` ones, two `coarse` ones on an image of half the "
+        "size, or IMPALA's residual network.",
     )
     impala_width: Count = setting(2, "Multiplies IMPALA's 16, 32 and 32 channels.", le=16)
     impala_norm: Literal["spectral", "layer", "none"] = setting("spectral", "In IMPALA's residual blocks.")

@@ -3,7 +3,8 @@
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,14 +82,21 @@ class Feed:
         if reply.settled and self.settled:  # it asks again only now and then
             return None
         self.settled = reply.settled
-        for block in reply.frames:
-            frames = self._decompress(block)
+        for block, frames in zip(reply.frames, self._decompress_all(reply), strict=True):
             self.ring.add(block.start, frames, reply.oldest_frame)
             if not self._refilling:
                 self.observe(frames)
         self._refilling = self._refilling and not reply.keys
         self._ask_next(reply)
         return self._batches(reply) if reply.keys else None
+
+    def _decompress_all(self, reply: Reply) -> Iterator[Tensor]:
+        """While the cache is being refilled nothing else can run, so a second core works ahead."""
+        if reply.keys or len(reply.frames) < 2:
+            yield from map(self._decompress, reply.frames)
+            return
+        with ThreadPoolExecutor(1) as helper:
+            yield from helper.map(self._decompress, reply.frames)
 
     def _decompress(self, block: Frames) -> Tensor:
         frames = torch.empty(block.count, self.frame_bytes, dtype=torch.uint8)

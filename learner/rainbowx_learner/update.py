@@ -53,9 +53,10 @@ class Update:
     def compute(self) -> None:
         online, (action, _, discount, weight) = self.online, self.columns
         noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
-        reward, bootstrap = self._bootstrap(noisy)
+        inputs = online.prepare_frames(self.stacks[0], self.bf16)
+        reward, bootstrap = self._bootstrap(noisy, inputs)
         levels = online.head.draw_levels(len(action))
-        taken = select(online.from_frames(self.stacks[0], noisy, self.bf16, levels), action.long())
+        taken = select(online(inputs, noisy, self.bf16, levels), action.long())
         losses, priorities = online.head.loss_and_priority(taken, bootstrap, reward, discount, levels)
         loss = (losses * weight).mean()
         loss.backward()
@@ -88,17 +89,18 @@ class Update:
             tensor.copy_(state[name])
 
     @torch.no_grad()
-    def _bootstrap(self, noisy: Draw) -> tuple[Tensor, Tensor]:
+    def _bootstrap(self, noisy: Draw, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
         """The reward, and the target network's outputs under the policy at the bootstrap state."""
         agent, online, target = self.settings.agent, self.online, self.target
         (states, next_states), (action, reward, discount, _) = self.stacks, self.columns
         target_noisy, legal = target.draw(bf16=self.bf16), self.spec.legal(next_states[:, -1])
-        values = target.from_frames(next_states, target_noisy, self.bf16, target.head.draw_levels(len(action)))
-        choices = online.from_frames(next_states, noisy, self.bf16) if agent.double else values
+        next_inputs = online.prepare_frames(next_states, self.bf16)
+        values = target(next_inputs, target_noisy, self.bf16, target.head.draw_levels(len(action)))
+        choices = online(next_inputs, noisy, self.bf16) if agent.double else values
         next_q_values = online.q_values(choices, legal)
         if not agent.munchausen:
             return reward, select(values, next_q_values.argmax(-1))
-        now = target.q_values(target.from_frames(states, target_noisy, self.bf16), self.spec.legal(states[:, -1]))
+        now = target.q_values(target(inputs, target_noisy, self.bf16), self.spec.legal(states[:, -1]))
         bonus, policy = munchausen(now, action.long(), next_q_values, discount, online.head.reward_unit)
         return reward + bonus, online.head.mix(values, policy)
 

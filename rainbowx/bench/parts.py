@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -165,7 +166,8 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
     code, site = UserCode(None, False, launch.tell), ThisMachine(launch, rig.scratch)
-    summary = execute(run, code, launch, site, lambda: run.create_folder(rig.scratch / "run"))
+    with closing(launch.forks):
+        summary = execute(run, code, launch, site, lambda: run.create_folder(rig.scratch / "run"))
     if not rows or rows[0] == rows[-1]:
         raise RainbowxError("The run ended when training had hardly begun.")
     first, last = rows[0], rows[-1]

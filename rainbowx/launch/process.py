@@ -3,13 +3,13 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
 
+from rainbowx.launch.fork_server import PYTHON, Forked, ForkServer, worker_variables
 from rainbowx.launch.hangs import NUDGE
 from rainbowx.launch.jobs import Job, Stage, Status, WorkerSpec
 from rainbowx.launch.roles import ROLES
@@ -17,7 +17,6 @@ from rainbowx_core.pulse import Call, Watchdog
 
 LOG_BYTES = 10_000_000  # of a worker's output in its log, and as much again in the one before
 NUDGE_SECONDS = 2  # for a call that has hung to give way, so that the other environments can be closed
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -41,7 +40,7 @@ def cap_log(log: Path) -> None:
 
 
 class WorkerProcess:
-    def __init__(self, job: Job, scratch: Path, log: Path | None) -> None:
+    def __init__(self, job: Job, scratch: Path, log: Path | None, forks: ForkServer | None = None) -> None:
         """`scratch` is a private folder that the workers of one host share. Without `log`, output is inherited."""
         role = job.identity.role if isinstance(job, WorkerSpec) else None
         self._log = log
@@ -53,28 +52,30 @@ class WorkerProcess:
         self._ready_at: float | None = None
         self._worked_seconds = 0.0
 
-        threads = job.settings["learner"]["threads"] if role == "learner" else 1
-        variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "GOMP_SPINCOUNT": "3000", **os.environ}
-        variables |= dict.fromkeys(_THREAD_VARIABLES, "1") | dict.fromkeys(_THREAD_VARIABLES[:2], str(threads))
         handed = [job.connection] if isinstance(job, WorkerSpec) and job.connection is not None else []
         with ExitStack() as stack:
-            for descriptor in handed:
+            reading, writing = os.pipe()
+            self._input = os.fdopen(writing, "wb")
+            for descriptor in (reading, *handed):
                 stack.callback(os.close, descriptor)
-            output = stack.enter_context(log.open("ab")) if log else None
-            # In a session of its own, Ctrl-C reaches only the launcher, which stops the roles in order.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "rainbowx.launch.worker", str(scratch), job.name],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=variables,
-                pass_fds=handed,
-                start_new_session=True,
-            )
-        assert self._process.stdin
+            output = stack.enter_context(log.open("ab")).fileno() if log else None
+            # It has a session of its own, so Ctrl-C reaches only the launcher, which stops the roles in order.
+            self._process: Forked | subprocess.Popen
+            if forks and forks.available and role and ROLES[role].uses_torch:
+                self._process = forks.fork(scratch, job.name, [reading, output or 1, output or 2, *handed])
+            else:
+                self._process = subprocess.Popen(
+                    [*PYTHON, "rainbowx.launch.worker", str(scratch), job.name, *map(str, handed)],
+                    stdin=reading,
+                    stdout=output,
+                    stderr=output,
+                    env=worker_variables(),
+                    pass_fds=handed,
+                    start_new_session=True,
+                )
         with suppress(BrokenPipeError):
-            self._process.stdin.write(msgspec.json.encode(job) + b"\n")
-            self._process.stdin.flush()
+            self._input.write(msgspec.json.encode(job) + b"\n")
+            self._input.flush()
 
     def poll(self) -> Exit | None:
         if self._log:
@@ -95,17 +96,18 @@ class WorkerProcess:
     def stop(self) -> None:
         """Ask it to save, close its environments and exit."""
         self._stopping = True
-        self._process.terminate()
+        self._process.send_signal(signal.SIGTERM)
         self._process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         """End it, and any process that its environment started."""
-        assert self._process.stdin
-        if not self._process.stdin.closed:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        if not self._input.closed:
+            self._process.send_signal(signal.SIGKILL)
+            if self._process.pid:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
             with suppress(BrokenPipeError):
-                self._process.stdin.close()
+                self._input.close()
         self._process.wait()
 
     def _is_stuck(self) -> bool:
@@ -124,6 +126,7 @@ class WorkerProcess:
 
     def _how_it_ended(self) -> Exit:
         status, stage, call = self._process.returncode, self._status.stage, self._status.pulse.call
+        assert status is not None
         if self._hang:
             return Exit(self._hang[0])
         if stage == Stage.DONE:

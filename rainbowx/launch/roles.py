@@ -35,10 +35,14 @@ def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundin
 
 
 def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    import torch
+
     from rainbowx_learner.learner import Learner
 
     if torso := plan.settings["agent"]["torso"]:
         import_object(torso)  # before the learner seeds torch and sets its defaults, which the module may do too
+    if not around.serial:
+        torch.set_num_threads(plan.settings["learner"]["threads"])
 
     assert around.folder
     return Learner(plan, channel, identity, around.folder, timed_broadcasts=not around.serial)
@@ -79,11 +83,12 @@ class RoleKind:
     stop_seconds: float  # that it is given to exit in. Calls into an environment are also judged one by one.
     turn_steps: int | None  # the most that it takes in one turn of a serial run
     outlasts_training: bool = False  # it goes on while the run is finishing
+    uses_torch: bool = True
 
 
 # In the order that they start, and take their turns in a serial run.
 ROLES = {
-    "replay": RoleKind(_replay, plays=False, stop_seconds=60, turn_steps=4),
+    "replay": RoleKind(_replay, plays=False, stop_seconds=60, turn_steps=4, uses_torch=False),
     "learner": RoleKind(_learner, plays=False, stop_seconds=60, turn_steps=1),
     "actor": RoleKind(_actor, plays=True, stop_seconds=600, turn_steps=16),
     "evaluator": RoleKind(_evaluator, plays=True, stop_seconds=600, turn_steps=None, outlasts_training=True),

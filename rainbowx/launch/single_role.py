@@ -12,6 +12,7 @@ from pathlib import Path
 from rainbowx.control.coordinator import TRANSPORT_PATIENCE_SECONDS
 from rainbowx.launch.errands import scratch_folder
 from rainbowx.launch.execute import start_run, take_up
+from rainbowx.launch.fork_server import ForkServer
 from rainbowx.launch.interrupts import Interrupts
 from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.process import WorkerProcess
@@ -135,6 +136,7 @@ class _Joiner:
         self.channel = channel
         self.plan = plan
         self.scratch = scratch
+        self.forks = ForkServer()
         self.team = Supervisor(self._start, self._tell)
 
     def serve(self, interrupted: Callable[[], bool]) -> None:
@@ -149,6 +151,7 @@ class _Joiner:
                 self._stop()
             finally:
                 self.team.kill()
+                self.forks.close()
 
     def _follow(self, interrupted: Callable[[], bool]) -> None:
         working_phases = ("running", "finishing") if roles_of(self.plan)[self.role].outlasts_training else ("running",)
@@ -186,7 +189,7 @@ class _Joiner:
                 Event("warning", f"The replay service cannot reach {self.plan.folder}, so it keeps no snapshot.")
             )
         worker_spec = WorkerSpec(self.channel.run, self.plan, identity, self.redis, folder, (os.getcwd(),))
-        return WorkerProcess(worker_spec, self.scratch, log=None)
+        return WorkerProcess(worker_spec, self.scratch, None, self.forks)
 
     def _tell(self, event: Event) -> None:
         print(event.text, file=sys.stderr)

@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from rainbowx.launch.errands import scratch_folder
+from rainbowx.launch.fork_server import ForkServer
 from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.process import WorkerProcess
 from rainbowx.launch.roles import ROLES
@@ -33,6 +34,7 @@ class Launch:
     dashboard: bool = True
     learner_only: bool = False  # the other roles join through Redis
     on_tick: Callable[[], None] = lambda: None
+    forks: ForkServer = field(default_factory=ForkServer)  # the caller may have started it already
 
     def __post_init__(self) -> None:
         if self.serial and (self.redis or self.ray):
@@ -81,7 +83,7 @@ class ThisMachine:
 
     def start(self, worker_spec: WorkerSpec) -> Handle:
         log = self.run.folder.logs / f"{worker_spec.identity.name}.log"
-        return WorkerProcess(worker_spec, self.scratch, None if self.launch.learner_only else log)
+        return WorkerProcess(worker_spec, self.scratch, None if self.launch.learner_only else log, self.launch.forks)
 
     def upkeep(self, tell: Callable[[Event], None]) -> int:
         return 0 if self.launch.learner_only else self.run.settings.actor.count
@@ -93,7 +95,7 @@ def open_site(launch: Launch) -> Iterator[Site]:
         from rainbowx.transports.redis import require_reachable
 
         require_reachable(launch.redis)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, closing(launch.forks):
         if not launch.ray:
             yield ThisMachine(launch, Path(scratch))
             return

@@ -119,10 +119,14 @@ def _stop_on_sigterm(status: Status) -> None:
     signal.signal(signal.SIGTERM, stop)
 
 
-def main() -> None:
-    scratch = Path(sys.argv[1])
-    job: Job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    status, orphaned = Status(scratch, job.name), threading.Event()
+def main(folder: str, name: str, connection: int | str | None = None) -> None:
+    """`connection` is the number that the job's socket has in this process."""
+    with open(0, "rb", closefd=False) as launcher:
+        job: Job = msgspec.json.decode(launcher.readline(), type=Job)
+    if connection:
+        job = msgspec.structs.replace(job, connection=int(connection))
+    scratch = Path(folder)
+    status, orphaned = Status(scratch, name), threading.Event()
     threading.Thread(target=_stop_with_launcher, args=(scratch, status.pulse, orphaned), daemon=True).start()
     forgive_lost_output()
     keep_freed_memory()
@@ -150,4 +154,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -57,7 +57,7 @@ def derive(asked: Values, probe: Probe, hardware: Hardware, kept: Recipe | None 
 
 
 def _choose_recipe(asked: Values, probe: Probe, hardware: Hardware) -> Recipe:
-    values = _suit_environment(asked, probe)
+    values = _suit_environment(asked, probe, asked.get("run.preset") or _fitting_preset(probe, hardware))
     for key in ("actor.block_steps" if probe.pool_size else "actor.envs", "actor.block_steps") * 4:
         # Very large frames go in smaller blocks.
         settings = validate(values | asked)
@@ -83,10 +83,9 @@ def _choose_recipe(asked: Values, probe: Probe, hardware: Hardware) -> Recipe:
     return Recipe(values | asked, max(1, shared), tuple(notes))
 
 
-def _suit_environment(asked: Values, probe: Probe) -> Values:
+def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
     """The preset and the agent, without what this environment has no use for, and the limits that it implies."""
     has_image = any(leaf.kind == "image" for leaf in probe.spec.leaves)
-    preset = asked.get("run.preset") or _fitting_preset(probe)
     values = starting_point(preset, asked)
     if not has_image:
         values.pop("agent.convolutions", None)
@@ -110,14 +109,16 @@ def _suit_environment(asked: Values, probe: Probe) -> Values:
         raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")
     if settings.agent.convolutions != "nature" and not has_image:
         raise RainbowxError("agent.convolutions would have no effect, because the observation holds no image.")
-    if settings.agent.convolutions == "small" and not probe.spec.has_large_image:
-        raise RainbowxError("The 'small' agent.convolutions need an image of at least 64×64.")
+    if settings.agent.convolutions in ("small", "coarse") and not probe.spec.has_large_image:
+        raise RainbowxError(f"The '{settings.agent.convolutions}' agent.convolutions need an image of at least 64×64.")
     return values
 
 
-def _fitting_preset(probe: Probe) -> str:
+def _fitting_preset(probe: Probe, hardware: Hardware) -> str:
+    if probe.atari:
+        return "atari-cpu" if hardware.device.name == "cpu" else "atari"
     if probe.spec.has_large_image:
-        return "atari" if probe.atari else "pixels"
+        return "pixels"
     kinds = {leaf.kind for leaf in probe.spec.leaves}
     if probe.revisits or kinds == {"category"}:
         return "tabular"

@@ -133,7 +133,8 @@ def test_bfloat16_gives_nearly_the_same_outputs_in_float32():
     roles = Roles("pong", {"agent.hidden": 32})
     network, frames = Network(roles.settings, roles.spec), torch.randint(256, (2, 4, 7056), dtype=torch.uint8)
     exact, fast = (
-        network.from_frames(frames, network.draw(torch.Generator().manual_seed(0), b), b) for b in (False, True)
+        network(network.prepare_frames(frames, b), network.draw(torch.Generator().manual_seed(0), b), b)
+        for b in (False, True)
     )
     torch.testing.assert_close(fast, exact, atol=0.03, rtol=0)
 

@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch.nn.functional import adaptive_max_pool2d, conv2d, layer_norm, max_pool2d
 
 import rainbowx
@@ -9,6 +12,26 @@ import toys
 from rainbowx_agent.impala import SpectralConvolution, impala
 from rainbowx_agent.network import Network
 from rigs import Roles, quick_train
+
+
+class Blank(toys.Bandit):
+    def __init__(self, shape):
+        super().__init__()
+        self.observation_space = Box(0, 255, shape, np.uint8)
+
+    def reset(self, **options):
+        return self.observation_space.low, {}
+
+    def step(self, action):
+        return self.observation_space.low, 0.0, True, False, {}
+
+
+class Doubling(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+
+    def forward(self, values):
+        return torch.cat([values.mul_(2), torch.ones_like(values), torch.zeros_like(values)], 1)
 
 
 @pytest.mark.parametrize("norm", ["spectral", "layer", "none"])
@@ -68,6 +91,24 @@ def test_the_presets_build_their_papers_networks(asked, agent, n_step, features)
     roles = Roles("pong", asked)
     assert (roles.settings.agent.name, roles.settings.agent.n_step) == (agent, n_step)
     assert Network(roles.settings, roles.spec).layers[0].sizes[0] == features
+
+
+@pytest.mark.parametrize("convolutions", ["nature", "coarse"])
+@pytest.mark.parametrize("shape", [(84, 84), (64, 96, 3), (4, 77, 210), (70, 70, 4)])
+def test_the_convolutions_see_every_row_and_column(convolutions, shape):
+    roles = Roles(partial(Blank, shape), {"agent.convolutions": convolutions})
+    network = Network(roles.settings, roles.spec)
+    for parameter in network.torso.parameters():
+        parameter.data.abs_()
+    image = torch.ones(1, *network.input_modules[0].shape, requires_grad=True)
+    network.torso([image]).sum().backward()
+    assert (image.grad > 0).all()
+
+
+def test_a_torso_that_changes_its_input_spoils_no_other_pass():
+    roles = Roles(toys.Bandit, {"agent.torso": f"{__name__}:Doubling"})
+    network, inputs = Network(roles.settings, roles.spec), [torch.ones(3, 1)]
+    assert torch.equal(network(inputs), network(inputs)) and inputs[0].tolist() == [[1]] * 3
 
 
 def test_convolutions_are_refused_where_they_cannot_be_used():

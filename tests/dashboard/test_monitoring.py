@@ -18,7 +18,7 @@ from urllib.request import Request, urlopen
 import msgspec
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import toys
 from rainbowx.control.tally import Tally
@@ -187,13 +187,8 @@ def test_a_long_history_is_sampled_evenly_up_to_its_end(count):
 
 def test_tensorboard_gets_the_last_row():
     result = quick_train(toys.Chain, "run", 500)
-    (path,) = Path("run/tensorboard").glob("events.out.tfevents.*")
-    data = path.read_bytes()
-    while data:  # each record is a length, a checksum, an event and a checksum
-        length = int.from_bytes(data[:8], "little")
-        event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-    assert event.step == result.env_steps
-    assert {value.tag: value.simple_value for value in event.summary.value}["updates"] == result.updates
+    last = EventAccumulator("run/tensorboard").Reload().Scalars("updates")[-1]
+    assert (last.step, last.value) == (result.env_steps, result.updates)
 
 
 def test_a_report_groups_seeds_and_sets_published_scores_beside_atari(page):

@@ -87,8 +87,12 @@ def test_the_fused_noise_equals_the_plain_one_with_its_gradients(threads):
     torch.testing.assert_close(*(torch.autograd.grad(weight, (mean, sigma), gradient) for weight in (fused, plain)))
 
 
-def test_the_fused_centring_equals_the_plain_one(threads):
-    planes = torch.randint(256, (5, 4, 9, 11), dtype=torch.uint8)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("window", [1, 2])
+def test_the_fused_centring_equals_the_plain_one(threads, window, dtype):
+    planes = torch.randint(256, (5, 4, 9 * window, 11 * window), dtype=torch.uint8)
+    planes[0] = 255
     shift, scale = torch.rand(9, 44) * 255, torch.rand(44)
-    plain = (planes.permute(0, 2, 3, 1).flatten(2) - shift) * scale
-    assert torch.equal(kernels.centre_four_planes(planes, shift, scale), plain.bfloat16())
+    sums = planes.view(5, 4, 9, window, 11, window).sum((3, 5))
+    plain = (sums.permute(0, 2, 3, 1).flatten(2) - shift) * scale
+    assert torch.equal(kernels.centre_four_planes(planes, window, shift, scale, dtype), plain.to(dtype))

@@ -203,7 +203,7 @@ def test_a_growing_scale_clips_no_target_and_keeps_the_q_values(head):
     update.columns[0, :2], update.columns[3] = 1, 1
 
     def q_values(network):
-        return network.q_values(network.from_frames(update.stacks[0, :1]))[0].tolist()
+        return network.q_values(network(network.prepare_frames(update.stacks[0, :1])))[0].tolist()
 
     scale.widen(transitions_of([0], 0))
     for truth, next_reward in ((0, 1), (1, 1000)):

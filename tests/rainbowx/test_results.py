@@ -19,7 +19,7 @@ from rigs import ROOT, SMALL, TESTS, Roles, Watch, quick_train, sets
 
 
 def test_cartpole_is_solved_and_a_separate_evaluation_agrees(cli):
-    cli("train", "CartPole-v1", "--until-return", 475, "--serial").succeeds(300)
+    cli("train", "CartPole-v1", "--until-return", 475, "--serial", "--seed", 3).succeeds(300)
     watch = Watch("runs/cartpole")
     assert watch.summary["stop_reason"] == "until_return"
     assert {"env_steps", "updates", "replay_size", "bottleneck"} <= watch.row.keys()

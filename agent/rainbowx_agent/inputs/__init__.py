@@ -12,6 +12,8 @@ from rainbowx_agent.inputs.vectors import Input, OneHot, Robust, Standardised
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Leaf, Spec
 
+LARGEST_SIDE = 100  # pixels that the built-in convolutions are given
+
 
 def split_leaves(spec: Spec, frames: Tensor) -> list[Tensor]:
     """Typed views [..., *leaf.shape] of uint8 frames [..., frame_bytes]."""
@@ -30,6 +32,7 @@ def make_input(leaf: Leaf, settings: Settings) -> Input:
         return OneHot(leaf, stack)
     if leaf.kind != "image":
         return Robust(leaf, stack) if robust else Standardised(leaf, stack, normalize)
-    shrink = not (agent.linear or agent.torso)
+    shrinks = leaf.is_large_image and not (agent.linear or agent.torso)
+    side = LARGEST_SIDE // (2 if agent.convolutions == "coarse" else 1) if shrinks else None
     is_picture = leaf.is_large_image and leaf.dtype == "uint8"  # bytes hold no outliers, and speed matters most here
-    return RobustImage(leaf, stack, shrink) if robust and not is_picture else Image(leaf, stack, normalize, shrink)
+    return RobustImage(leaf, stack, side) if robust and not is_picture else Image(leaf, stack, normalize, side)

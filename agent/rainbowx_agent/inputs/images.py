@@ -9,7 +9,6 @@ from rainbowx_agent.inputs.vectors import Input, Robust
 from rainbowx_core.spec import Leaf
 
 IMAGE_GAIN = 0.5  # so that a pixel which is on or off changes by 1
-LARGEST_SIDE = 100
 
 
 class Image(Input):
@@ -25,17 +24,18 @@ class Image(Input):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, leaf: Leaf, stack: int, normalize: bool, shrink: bool) -> None:
-        """With `shrink`, a large image is averaged down first, so that all later work is on few pixels."""
+    def __init__(self, leaf: Leaf, stack: int, normalize: bool, largest_side: int | None) -> None:
+        """The image is first averaged down to `largest_side`, so that all later work is on few pixels."""
         super().__init__()
         self.leaf = leaf
         self.stack = stack
-        shrinks = shrink and leaf.is_large_image
-        self.window = [math.ceil(side / LARGEST_SIDE) if shrinks else 1 for side in leaf.sides]
+        self.window = [math.ceil(side / largest_side) if largest_side else 1 for side in leaf.sides]
         height, width = (math.ceil(side / size) for side, size in zip(leaf.sides, self.window, strict=True))
         channels = math.prod(leaf.shape) // math.prod(leaf.sides)
         self.shape = (stack * channels, height, width)
         self.adapts = normalize and leaf.dtype != "bool"
+        whole_or_halved = leaf.sides in ((height, width), (2 * height, 2 * width))
+        self._has_kernel = leaf.is_large_image and leaf.dtype == "uint8" and self.shape[0] == 4 and whole_or_halved
         if self.adapts:
             self.register_buffer("count", torch.zeros((), dtype=torch.float64))
             self.register_buffer("mean", torch.zeros(channels, height, width))
@@ -64,15 +64,16 @@ class Image(Input):
         self.scale.copy_(scale.repeat(self.stack * self.shape[2]))
 
     def forward(self, values: Tensor) -> Tensor:
-        planes = self._window_sums(self._planes(values))
-        # bfloat16 holds every byte exactly, and halves the memory traffic.
-        halved = planes.element_size() == 1 and torch.is_autocast_enabled(values.device.type)
-        dtype = torch.bfloat16 if halved else torch.float32
-        if halved and planes.is_cpu and planes.dtype == torch.uint8 and self.shape[0] == 4:
+        planes = self._planes(values)
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(values.device.type) else torch.float32
+        if self._has_kernel and planes.is_cpu and not torch.compiler.is_exporting():
             from rainbowx_agent.kernels import centre_four_planes  # numba takes half a second to load
 
-            rows = centre_four_planes(planes, self.shift, self.scale)
+            rows = centre_four_planes(planes, self.window[0], self.shift, self.scale, dtype)
         else:
+            planes = self._window_sums(planes)
+            # bfloat16 holds every byte exactly, and halves the memory traffic.
+            dtype = dtype if planes.element_size() == 1 else torch.float32
             pixels = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
             rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
         return rows.view(-1, *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
@@ -99,8 +100,8 @@ class Image(Input):
 class RobustImage(Image):
     """Each element is scaled on its own first. So a table in mixed units, or a depth map with holes, loses nothing."""
 
-    def __init__(self, leaf: Leaf, stack: int, shrink: bool) -> None:
-        super().__init__(leaf, stack, normalize=False, shrink=shrink)
+    def __init__(self, leaf: Leaf, stack: int, largest_side: int | None) -> None:
+        super().__init__(leaf, stack, normalize=False, largest_side=largest_side)
         self.elements = Robust(leaf, stack)
         self.scale.fill_(IMAGE_GAIN / math.prod(self.window))
 

@@ -1,8 +1,8 @@
 """The run's metrics as TensorBoard event files."""
 
+import socket
 import time
 from pathlib import Path
-from typing import Any
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.metrics import METRICS
@@ -16,7 +16,7 @@ class EventFile(Sink):
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._writer: Any = None
+        self.path = folder / f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}"
         self._due = time.monotonic() + EVERY_SECONDS
         self._unwritten: Row | None = None
 
@@ -29,8 +29,9 @@ class EventFile(Sink):
         self._flush()
 
     def _flush(self) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto.event_pb2 import Event
+        # TensorBoard's whole writer would import TensorFlow where that is installed, and others import torch.
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         row, self._unwritten = self._unwritten, None
         if row is None:
@@ -40,9 +41,10 @@ class EventFile(Sink):
             event.summary.value.add(tag=name, simple_value=row[name])
         try:
             self.folder.mkdir(exist_ok=True)
-            self._writer = self._writer or EventsWriter(str(self.folder / "events"))
-            self._writer.write_event(event)
-            self._writer.flush()
+            with self.path.open("ab") as file:
+                header = [] if file.tell() else [Event(wall_time=event.wall_time, file_version="brain.Event:2")]
+                for record in (*header, event):
+                    RecordWriter(file).write(record.SerializeToString())
         except OSError as error:
             raise RainbowxError(f"Could not write to {self.folder}: {error.strerror}.") from error
         self._due = time.monotonic() + EVERY_SECONDS

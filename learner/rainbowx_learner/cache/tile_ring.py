@@ -114,7 +114,7 @@ def _decode(out: np.ndarray, places: np.ndarray, rows: np.ndarray, pages: np.nda
             target += TILE_BYTES
 
 
-@compiled("UniTuple(i8, 2)(u4[:, :, ::1], u2[:, ::1], u4[:, ::1], i4[::1], i8)")
+@compiled("UniTuple(i8, 2)(u4[:, :, ::1], u2[:, ::1], u4[:, ::1], i4[::1], i8)", nogil=True)
 def _encode(frames: np.ndarray, rows: np.ndarray, page: np.ndarray, table: np.ndarray, filled: int) -> tuple[int, int]:
     """As many frames as surely fit the page. Returns how many, and the tiles that the page then holds."""
     tiles, stored = frames.shape[1], intp(page.ctypes.data)

@@ -79,15 +79,19 @@ def test_a_suspended_role_holds_the_others_back_and_each_has_one_thread(training
     assert rainbowx.load("run", "latest").origin["updates"] == watch.summary["updates"]
 
 
+def arguments(processes):
+    return [word for process in processes for word in process.cmdline()]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("moment", ["start", "warm-up", "back-pressure"])
 def test_the_launchers_end_leaves_no_orphans_and_a_run_that_resumes(training, moment, number):
     changes = {"warm-up": {"replay.min_size": 150_000}, "back-pressure": {"replay.samples_per_insert": 1e5}}
     watch = training(settings=STEADY | changes.get(moment, {}))
-    watch.until(lambda: len(watch.command.family()) >= 4 if moment == "start" else watch.row.get("env_steps"))
+    watch.until(lambda: len(watch.command.family()) >= 5 if moment == "start" else watch.row.get("env_steps"))
     if moment == "back-pressure":
         watch.until(lambda: watch.row["block_queue"] == 2 and watch.row["updates"])
-    scratch = Path(watch.until(lambda: [w for w in watch.command.family()[0].cmdline() if "/rainbowx-" in w])[0])
+    scratch = Path(watch.until(lambda: [word for word in arguments(watch.command.family()) if "/rainbowx-" in word])[0])
     steps = watch.row.get("env_steps", 0)
     assert stop(watch, number) == (0 if number == signal.SIGINT else -signal.SIGKILL)
     assert not scratch.exists()

@@ -42,8 +42,8 @@ def test_a_file_as_people_save_it_means_the_same(count):
         ("LunarLander-v3", "classic"),
         ("Pendulum-v1", "shaped"),
         ("MinAtar/Breakout-v1", "grid"),
-        ("ms_pacman", "atari"),
-        ("ALE/Pong-v5", "atari"),
+        ("ms_pacman", "atari-cpu"),
+        ("ALE/Pong-v5", "atari-cpu"),
     ],
 )
 def test_the_preset_follows_from_the_environment(env, preset):
@@ -51,7 +51,7 @@ def test_the_preset_follows_from_the_environment(env, preset):
         "minigrid:MiniGrid-Empty-5x5-v0": '"minigrid.wrappers:ImgObsWrapper"',
         "Pendulum-v1": '{id = "gymnasium.wrappers:DiscretizeAction", kwargs = {bins = 3}}',
     }.get(env, "")
-    assert resolve(f"env.wrappers=[{wrapper}]", env=env).run.preset == preset
+    assert resolve(f"env.wrappers=[{wrapper}]", "learner.device=cpu", env=env).run.preset == preset
 
 
 def test_a_discount_or_a_way_of_exploring_that_is_asked_for_is_not_mixed_with_the_presets():
@@ -77,8 +77,8 @@ def test_a_value_may_be_typed_as_in_python(typed, value):
 
 
 def test_unclipped_rewards_never_meet_a_fixed_support():
-    assert resolve(env="pong").agent.support == (-10, 10)
-    assert resolve("env.clip_rewards=False", env="pong").agent.support == "auto"
+    assert resolve("run.preset=atari", env="pong").agent.support == (-10, 10)
+    assert resolve("run.preset=atari", "env.clip_rewards=False", env="pong").agent.support == "auto"
 
 
 def test_the_defaults_fit_the_machine(monkeypatch):
@@ -107,7 +107,7 @@ def test_the_head_follows_the_preset_unless_the_agent_or_a_key_names_it():
     heads = [resolve(*assignments).agent.head for assignments in asked]
     assert heads == ["quantile", "categorical", "categorical", "implicit", "categorical"]
     with pytest.raises(rainbowx.RainbowxError, match=r"agent\.quantiles would have no effect"):
-        resolve("agent.quantiles=4", env="pong")
+        resolve("agent.quantiles=4", "run.preset=atari", env="pong")
 
 
 def test_the_defaults_hold_a_very_large_image(monkeypatch):

@@ -64,7 +64,8 @@ class Card(TorchFunctionMode):
         super().__init__()
         self.memory = memory
         self.used = 0
-        self.transfers = 0  # each makes the host wait
+        self.transfers = 0  # that make the host wait
+        self.uploaded = 0  # bytes, from pinned memory, for which it does not
         self.capturing = False
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -75,6 +76,11 @@ class Card(TorchFunctionMode):
             answers = {"device": CUDA, "is_cuda": True, "is_cpu": False}
             if function.__self__.__name__ in answers:
                 return answers[function.__self__.__name__]
+        if name == "pin_memory":
+            assert not on_card[0], "only dense CPU tensors can be pinned"
+            pinned = args[0].clone()
+            pinned.untyped_storage().pinned = True
+            return pinned
         if name in ("to", "cpu"):
             return self._move(args[0], on_card[0], *((args[1:], kwargs) if name == "to" else (("cpu",), {})))
         if name == "_parse_to" or function is torch.device:
@@ -104,11 +110,13 @@ class Card(TorchFunctionMode):
 
     def _move(self, tensor, held, args, kwargs):
         copy = kwargs.pop("copy", False)
-        device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
+        device, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
         if args and isinstance(args[0], torch.Tensor):
             device = CUDA if self._holds(args[0]) else CPU
         wanted = held if device is None else device.type == "cuda"
-        if wanted != held:
+        if wanted and non_blocking and hasattr(tensor.untyped_storage(), "pinned") and not self.capturing:
+            self.uploaded += tensor.nbytes
+        elif wanted != held:
             self._transfer()
         result = tensor.to(CPU, dtype, copy=copy or wanted != held, memory_format=layout or torch.preserve_format)
         if wanted:

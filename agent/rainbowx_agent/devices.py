@@ -1,12 +1,15 @@
-"""Finds the device to compute on, or says why the machine's card cannot be used."""
+"""The device to compute on: finding it, or why the machine's card cannot be used, and getting data to it."""
 
 import ctypes
 import os
 import warnings
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rainbowx_core.errors import RainbowxError
+
+if TYPE_CHECKING:
+    import torch
 
 _BUILDS = "https://pytorch.org/get-started/locally/"
 _OR_CPU = "Or pass --device cpu."
@@ -20,6 +23,11 @@ class Device(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.card})" if self.card else self.name
+
+
+def upload(host: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
+    """From pinned memory, a copy joins the GPU's queue. Any other makes the host wait until that queue is empty."""
+    return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
 
 
 def find_device(name: str) -> Device:

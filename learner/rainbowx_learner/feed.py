@@ -12,6 +12,7 @@ import torch
 import zstandard
 from torch import Tensor
 
+from rainbowx_agent.devices import upload
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION, Frames, Plan, Reply, Request
 from rainbowx_core.settings import Settings
@@ -87,8 +88,10 @@ class Feed:
             if not self._refilling:
                 self.observe(frames)
         self._refilling = self._refilling and not reply.keys
-        self._ask_next(reply)
-        return self._batches(reply) if reply.keys else None
+        batches = self._batches(reply) if reply.keys else None
+        self._ask_next(reply)  # last, since it waits for a GPU to finish the batches before these
+        self._handed_out = (reply.keys, batches.priorities) if batches else None
+        return batches
 
     def _decompress_all(self, reply: Reply) -> Iterator[Tensor]:
         """While the cache is being refilled nothing else can run, so a second core works ahead."""
@@ -109,7 +112,6 @@ class Feed:
         keys, priorities = b"", b""
         if self._handed_out and self.settings.agent.prioritized:
             keys, priorities = self._handed_out[0], self._handed_out[1].cpu().numpy().tobytes()
-        self._handed_out = None
         held = self.settings.learner.batches_per_request if reply.keys else 0
         self._request = Request(reply.number + 1, reply.replay, self.ring.cursor, self.updates, keys, priorities, held)
         self._ask()
@@ -130,10 +132,4 @@ class Feed:
         places = self.ring.locate(stack_rows(newest, history, self.settings.env.frame_stack))
         columns = np.stack([*(transitions[name] for name in COLUMNS), weights], 1, dtype=np.float32)
         priorities = torch.empty(transitions.shape, device=self.device)
-        self._handed_out = reply.keys, priorities
-        return Batches(
-            transitions,
-            places.flatten(1),
-            torch.from_numpy(columns).to(self.device),
-            priorities,
-        )
+        return Batches(transitions, places.flatten(1), upload(torch.from_numpy(columns), self.device), priorities)

@@ -12,19 +12,20 @@ from rainbowx.prepare.hardware import Layout, survey
 from rainbowx.prepare.run import new_run
 from rainbowx_core.machine import keep_freed_memory
 
+_NO_WARM_UP: Values = {"replay.min_size": 1}
+
 # What each part is timed at, unless the user sets otherwise.
 _DEFAULTS: dict[str, Values] = {
     "actor": {},
-    "replay": {"replay.capacity": 200_000, "learner.batch_size": 512, "learner.batches_per_request": 8},
-    "learner": {"replay.capacity": 20_000},
+    "replay": _NO_WARM_UP | {"replay.capacity": 200_000, "learner.batch_size": 512, "learner.batches_per_request": 8},
+    "learner": _NO_WARM_UP | {"replay.capacity": 20_000},
     "pipeline": {"replay.min_size": 2_000},
 }
 
 
 def measure(part: str, typed: Values, seconds: float, redis: str | None) -> dict[str, Any]:
     keep_freed_memory()
-    free_running = {"replay.samples_per_insert": 0, "replay.min_size": 1} if part in ("replay", "learner") else {}
-    values = _DEFAULTS[part] | typed | free_running | {"run.steps": 10**15}
+    values = _DEFAULTS[part] | typed | {"run.steps": 10**15}
     layout: Layout = "processes" if part == "pipeline" else "serial"
     run = new_run(Asked(values), partial(survey, layout=layout))
     with tempfile.TemporaryDirectory(prefix="rainbowx-") as scratch:

@@ -13,7 +13,6 @@ from rainbowx.bench.rig import Rig, per_second
 from rainbowx.launch.execute import execute
 from rainbowx.launch.site import Launch, ThisMachine
 from rainbowx.launch.user_code import UserCode
-from rainbowx.prepare.asked import revise
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Reply, Report, Request
@@ -55,9 +54,7 @@ def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
     """Messages are encoded and decoded, but cross no socket."""
     blocks, block_size = rig.blocks(), rig.settings.actor.block_size
     channel = Channel(MemoryTransport(), rig.id)
-    settings = revise(rig.settings, {"replay.capacity": capacity})
-    plan = replace(rig.plan, settings=settings.model_dump(mode="json"))
-    service = ReplayService(plan, channel, Identity("replay"))
+    service = ReplayService(rig.unlimited(capacity), channel, Identity("replay"))
 
     def insert() -> float:
         channel.send(next(blocks))
@@ -123,15 +120,19 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
 
 
 def learner(rig: Rig, seconds: float) -> dict[str, Any]:
-    """Fed by the real service, and then the same update on data that is already in place."""
-    size = rig.settings.learner.batch_size
+    """Fed by the real service while blocks stream in at the run's ratio, and then on data that is already in place."""
+    size, ratio = rig.settings.learner.batch_size, rig.settings.replay.samples_per_insert
+    blocks, sent = rig.blocks(), 0
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(rig.settings.learner.threads)
         role = Learner(rig.plan, channel, Identity("learner"), checkpoints=RunFolder(rig.scratch))
 
         def train() -> float:
+            nonlocal sent
             check()
             before = role.updates
+            while ratio and sent * ratio < before * size and channel.send(next(blocks)):
+                sent += rig.settings.actor.block_size
             role.turn(timeout=0.1)
             return (role.updates - before) * size
 
@@ -149,6 +150,7 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
         "batch_size": size,
         "samples_per_second": fed,
         "updates_per_second": fed / size,
+        "inserts_per_second": fed * sent / (role.updates * size),
         "update_only_samples_per_second": per_second(update, seconds / 2),
     }
 

@@ -14,13 +14,14 @@ from msgspec.structs import replace
 from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.process import WorkerProcess
 from rainbowx.launch.roles import Surroundings, make_role
+from rainbowx.prepare.asked import revise
 from rainbowx.prepare.run import Run
 from rainbowx.transports.choice import open_transport
 from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Block, Identity, Stamp, Weights
+from rainbowx_core.messages import Block, Identity, Plan, Stamp, Weights
 from rainbowx_core.transport import Channel
 
 RECORDED_BLOCKS = 24  # enough that the learner's cache gains little from their being repeated
@@ -47,6 +48,12 @@ class Rig:
         self.redis = redis
         self.id = run.id
         self.plan = run.plan("bench")
+        self._numbers = itertools.count()
+
+    def unlimited(self, capacity: int) -> Plan:
+        """For a replay service that holds neither side back."""
+        settings = revise(self.settings, {"replay.capacity": capacity, "replay.samples_per_insert": 0})
+        return replace(self.plan, settings=settings.model_dump(mode="json"))
 
     @contextmanager
     def channel(self) -> Iterator[Channel]:
@@ -57,8 +64,8 @@ class Rig:
         return Weights(Stamp(uuid.uuid4().hex, updates, 10**9), Network(self.settings, self.plan.spec).pack())
 
     def blocks(self) -> Iterator[Block]:
-        """Real blocks of random play, repeated without end under new numbers."""
-        return (replace(block, number=number) for number, block in enumerate(itertools.cycle(self._recorded)))
+        """Real blocks of random play, repeated without end under numbers that are never used twice."""
+        return (replace(block, number=next(self._numbers)) for block in itertools.cycle(self._recorded))
 
     @cached_property
     def _recorded(self) -> list[Block]:
@@ -78,7 +85,8 @@ class Rig:
         """The role in a process of its own. Gives a function that raises if that has died."""
         transport, folders = channel.transport, (str(Path.cwd()),)
         connection = transport.connect().detach() if isinstance(transport, EmbeddedServer) else None
-        job = WorkerSpec(self.id, self.plan, Identity(role), self.redis, None, folders, connection=connection)
+        plan = self.unlimited(self.settings.replay.capacity)
+        job = WorkerSpec(self.id, plan, Identity(role), self.redis, None, folders, connection=connection)
         process = WorkerProcess(job, self.scratch, None)
 
         def check() -> None:

@@ -77,7 +77,8 @@ def test_every_corner_of_an_image_reaches_the_network(shape, monkeypatch):
     monkeypatch.setitem(toys.SIGNALS, "any", (spaces.Box(0, 1, shape), lambda side: np.zeros(shape, np.float32)))
     roles = Roles(partial(toys.Signal, "any"), {"replay.capacity": 2000})
     image = torch.rand(4, 1, *shape, requires_grad=True)
-    Network(roles.settings, roles.spec)([image]).square().sum().backward()
+    network = Network(roles.settings, roles.spec)
+    network(network.prepare([image])).square().sum().backward()
     assert image.grad.abs().sum((0, 1, 4)).all()
 
 

@@ -74,7 +74,9 @@ def test_a_replayed_update_equals_an_eager_one_bit_for_bit(preset, asked, spec, 
             transitions = np.zeros(1, TRANSITION)
             transitions["reward"] = 10**turn
             scale.widen(transitions)
-            for module, values in zip(update.online.inputs, split_leaves(spec, update.stacks[0, :, 0]), strict=True):
+            for module, values in zip(
+                update.online.inputs, split_leaves(spec, update.stacks[0, :, 0].cpu()), strict=True
+            ):
                 module.observe(values)
             step(update)
             if turn == 1:
@@ -107,22 +109,22 @@ def test_a_whole_run_on_the_card_equals_one_on_the_cpu(env, agent):
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "pong"])
-def test_the_host_waits_for_the_card_by_the_reply_and_not_by_the_update(env, pretend, tmp_path):
-    def transfers(batches):
-        settings = {"learner.device": "cuda", "learner.batches_per_request": batches, "learner.batch_size": 2}
-        settings |= {"replay.min_size": 1, "replay.samples_per_insert": 0, "replay.capacity": 500, "actor.envs": 1}
-        settings |= {"learner.publish_every_updates": 1000, "learner.target_every_updates": 3, "agent.hidden": 8}
-        roles = Roles(env, settings, tmp_path / str(batches))
-        roles.folder.claim()
-        learner, service = roles.make("learner"), roles.make("replay")
-        service._insert(roles.block_from(roles.make("actor")))
-        for _ in range(3):
-            before = pretend.transfers
-            service.step(0)
-            assert learner.step(0)
-        return pretend.transfers - before
-
-    assert transfers(1) == transfers(8) == 3  # the places and the columns go up, and the priorities come down
+def test_the_host_waits_for_the_card_once_for_each_reply(env, pretend, tmp_path):
+    settings = {"learner.device": "cuda", "learner.batches_per_request": 8, "learner.batch_size": 2}
+    settings |= {"replay.min_size": 1, "replay.samples_per_insert": 0, "replay.capacity": 500, "actor.envs": 1}
+    settings |= {"learner.publish_every_updates": 1000, "learner.target_every_updates": 3, "agent.hidden": 8}
+    roles = Roles(env, settings, tmp_path)
+    roles.folder.claim()
+    learner, service, actor = (roles.make(role) for role in ("learner", "replay", "actor"))
+    for _ in range(3):
+        block = roles.block_from(actor)
+        service._insert(block)
+        transfers, uploaded = pretend.transfers, pretend.uploaded
+        service.step(0)
+        assert learner.step(0)
+    assert pretend.transfers - transfers == 1  # for the priorities
+    if env == "pong":  # tiles and statistics go up, and no whole frames
+        assert 0 < pretend.uploaded - uploaded < block.frame_count * 84 * 84 / 4
 
 
 def fill(ring, frames, frame_bytes):

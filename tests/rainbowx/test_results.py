@@ -137,7 +137,7 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint():
     [
         ("actor", ["env_steps_per_second"]),
         ("replay", ["inserts_per_second", "indices_per_second", "samples_per_second", "bytes_per_transition"]),
-        ("learner", ["samples_per_second"]),
+        ("learner", ["samples_per_second", "inserts_per_second"]),
         ("pipeline", ["env_steps_per_second", "samples_per_second"]),
     ],
 )

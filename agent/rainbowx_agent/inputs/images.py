@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from rainbowx_agent.devices import upload
 from rainbowx_agent.inputs.vectors import Input, Robust
 from rainbowx_core.spec import Leaf
 
@@ -49,15 +50,17 @@ class Image(Input):
     def observe(self, values: Tensor) -> None:
         if not self.adapts:
             return
-        values = values.to(self.mean.device)
         if values.dtype in (torch.uint16, torch.uint32, torch.uint64):  # torch cannot reduce these
             values = values.float()
         # Over the batch first, which reads memory in order whatever the layout.
-        torch.minimum(self.low, self._planes(values.amin(0, True)).amin((0, 2, 3)).float(), out=self.low)
-        torch.maximum(self.high, self._planes(values.amax(0, True)).amax((0, 2, 3)).float(), out=self.high)
-        self.count += 1
+        low = self._planes(values.amin(0, True)).amin((0, 2, 3))
+        high = self._planes(values.amax(0, True)).amax((0, 2, 3))
         some = self._window_sums(self._planes(values[::7]))  # neighbouring frames are much alike
-        self.mean += (some.float().mean(0) - self.mean) / self.count
+        low, high, mean = (upload(part.float(), self.mean.device) for part in (low, high, some.float().mean(0)))
+        torch.minimum(self.low, low, out=self.low)
+        torch.maximum(self.high, high, out=self.high)
+        self.count += 1
+        self.mean += (mean - self.mean) / self.count
         shift = self.mean if values.is_floating_point() else self.mean.round()  # so that bfloat16 is exact too
         self.shift.copy_(shift.repeat(self.stack, 1, 1).permute(1, 2, 0).flatten(1))
         scale = torch.where(self.high > self.low, 1 / (self.high - self.low) / math.prod(self.window), 0)

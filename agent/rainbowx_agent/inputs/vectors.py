@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rainbowx_agent.devices import upload
 from rainbowx_agent.inputs.statistics import RobustStatistics
 from rainbowx_core.spec import Leaf
 
@@ -19,7 +20,7 @@ class Input(nn.Module):
     shape: Sequence[int]  # of one output
 
     def observe(self, values: Tensor) -> None:
-        """Take [count, *shape] new observations, on any device, into the statistics."""
+        """Take [count, *shape] new observations, which are on the host, into the statistics."""
 
     def learner_state(self) -> dict[str, Tensor]:
         """What `observe` needs to go on after a restart, besides the buffers. It is not broadcast."""
@@ -60,13 +61,14 @@ class Robust(Input):
         self.register_buffer("scale", torch.ones_like(self.centre))
 
     def observe(self, values: Tensor) -> None:
-        rows = values.reshape(-1, self.size).cpu().numpy()
+        rows = values.reshape(-1, self.size).numpy()
         if rows.size > OBSERVED_VALUES:  # with the extremes, so that no element that varies is missed
             rows = np.vstack([rows[:: -(-rows.size // OBSERVED_VALUES)], rows.min(0), rows.max(0)])
         self.statistics.add(rows)
         spread = torch.from_numpy(self.statistics.spread)
-        self.centre.copy_(torch.from_numpy(self.statistics.centre))
-        self.scale.copy_(torch.where(spread > 0, 1 / (TAIL * spread).clamp(min=1e-35), 0))
+        scale = torch.where(spread > 0, 1 / (TAIL * spread).clamp(min=1e-35), 0)
+        self.centre.copy_(upload(torch.from_numpy(self.statistics.centre), self.centre.device))
+        self.scale.copy_(upload(scale, self.scale.device))
 
     def learner_state(self) -> dict[str, Tensor]:
         arrays = {"hashes": self.statistics.hashes.view(np.int64), "figures": self.statistics.figures}
@@ -99,7 +101,7 @@ class Standardised(Input):
     def observe(self, values: Tensor) -> None:
         if not self.adapts:
             return
-        values = values.to(self.mean.device).reshape(-1, self.size).double()
+        values = upload(values, self.mean.device).reshape(-1, self.size).double()
         mean = values.mean(0)
         variance = (values - mean).square_().mean(0)
         self.count += len(values)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rainbowx_agent.devices import upload
 from rainbowx_learner.cache.memory import Warn, allocate, on_host
 
 
@@ -31,12 +32,12 @@ class FrameRing:
         needed = start + len(frames) - oldest
         if needed > len(self.rows):
             self._grow(needed, oldest)
-        self._write(start, frames)
+        self._write(start, upload(frames, self.rows.device))
         self.cursor = start + len(frames)
 
     def locate(self, addresses: np.ndarray) -> Tensor:
         """What `gather` takes. It holds until the next `add`."""
-        return torch.from_numpy(addresses % len(self.rows)).to(self.rows.device)
+        return upload(torch.from_numpy(addresses % len(self.rows)), self.rows.device)
 
     def gather(self, places: Tensor, out: Tensor) -> None:
         """Copy frames into `out`, which is [len(places), row_bytes] on the learner's device."""

@@ -13,6 +13,7 @@ from numba.core.types import ExternalFunction, int32, intp, voidptr
 from torch import Tensor
 from torch.nn.functional import pad
 
+from rainbowx_agent.devices import upload
 from rainbowx_agent.kernels import run_by_rows
 from rainbowx_core.jit import compiled
 from rainbowx_core.machine import available_memory
@@ -59,7 +60,7 @@ class TileRing(FrameRing):
             page, before = self._live[-1][0], self._filled
             count, self._filled = _encode(tiles[done:], rows[done:], self._open, self._table, before)
             new = torch.from_numpy(self._open[before : self._filled].view(np.uint8).ravel())
-            self.pages[page, before * TILE_BYTES : self._filled * TILE_BYTES] = new
+            self.pages[page, before * TILE_BYTES : self._filled * TILE_BYTES] = upload(new, self.pages.device)
             rows.view(np.int32)[done : done + count, -1] = page
             done += count
             self._live[-1][1] = start + done

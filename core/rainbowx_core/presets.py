@@ -105,6 +105,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.n_step": 8,
         "agent.gamma_steps": 400_000,
         "replay.min_size": 5_000,
+        "replay.beta": 0.5,
+        "replay.beta_steps": 400_000,
         "learner.learning_rate": 5e-4,
         "learner.target_every_updates": 50,
     },

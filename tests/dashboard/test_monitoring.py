@@ -9,7 +9,7 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from urllib.error import HTTPError
@@ -107,10 +107,10 @@ def page(need):
 
 
 def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
-    with socket.socket() as squatter:
-        with suppress(OSError):  # something else may have the port already
-            squatter.bind(("127.0.0.1", DEFAULT_PORT))
-            squatter.listen()
+    with ExitStack() as stack:
+        squatter = None
+        with suppress(OSError):  # something else may have the port, and give it up at any time
+            squatter = stack.enter_context(socket.create_server(("127.0.0.1", DEFAULT_PORT)))
         settings = SMALL | {"eval.every_steps": 500, "eval.max_episode_steps": 20, "eval.episodes": 1}
         command = cli(
             "train",
@@ -126,7 +126,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
             *sets(settings),
         )
         watch, own = Watch(HOSTILE, command), address_of(command)
-    assert not own.endswith(str(DEFAULT_PORT))
+    assert squatter is None or not own.endswith(str(DEFAULT_PORT))
 
     for address in (own, address_of(cli("dashboard", "--redis", redis.url, "--port", 0))):
         page.goto(address)

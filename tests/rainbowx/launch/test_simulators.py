@@ -185,7 +185,7 @@ def test_a_serial_run_shows_its_status_and_heeds_sigterm_while_it_evaluates(cli)
     slow = simulator(seconds={"step": 0.004}, length=0) | {"actor.envs": 1, "eval.episodes": 1}
     settings = SMALL | slow | {"eval.every_steps": 200, "eval.max_episode_steps": 10**6}
     watch = Watch("run", cli("train", "toys:Simulator", "--serial", "--out", "run", *sets(settings)))
-    watch.until(lambda: watch.row.get("updates") and len(set(Path("book").read_text().split())) == 4 + 3)
+    watch.until(lambda: watch.row and calls().count("make") == 3)
     watch.until(lambda: Counter(calls())["step"] > watch.row["env_steps"] + 600)
     seconds = watch.row["wall_seconds"]
     watch.until(lambda: watch.row["wall_seconds"] > seconds)

@@ -28,7 +28,7 @@ class Evaluator(Role):
         self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
         self.episodes = self.fewest_episodes = max(self.settings.eval.episodes, envs.count)  # a pool moves all
         self.evaluated_at = self.plan.env_steps
-        self.played_steps = 0  # in the last evaluation
+        self.played_steps = 0  # in all evaluations, so that cheap ones leave room for a costly one
         self.stamp: Stamp | None = None  # of the weights that are under way, or were last
         self.under_way: Iterator[object] | None = None
 
@@ -62,15 +62,16 @@ class Evaluator(Role):
         if stamp.final:
             return not self.finished
         settings = self.settings.eval
-        gap: float = settings.every_steps
+        due: float = self.evaluated_at + settings.every_steps
         if settings.share:  # until one has been played, training's episodes say what it will cost
             length = min(stamp.env_steps / max(1, stamp.episodes), settings.max_episode_steps)
-            gap = max(gap, (self.played_steps or max(self.episodes * length, settings.min_steps)) / settings.share)
-        return stamp.updates > 0 and stamp.env_steps >= self.evaluated_at + gap
+            cost = self.played_steps or max(self.episodes * length, settings.min_steps)
+            due = max(due, self.plan.env_steps + cost / settings.share)
+        return stamp.updates > 0 and stamp.env_steps >= due
 
     def _evaluate(self, weights: Weights) -> Iterator[object]:
         self.policy.load(weights.tensors)
-        goal, confirmed, self.played_steps = self.settings.run.until_return, False, 0
+        goal, confirmed = self.settings.run.until_return, False
         episodes = yield from self._play(self.episodes)
         if self.episodes > 2 * len(episodes.returns):  # too few for their length: a lucky mean would stay the best
             episodes = yield from self._play(self.episodes)

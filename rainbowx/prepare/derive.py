@@ -40,7 +40,7 @@ def derive(asked: Values, probe: Probe, hardware: Hardware, kept: Recipe | None 
     room = copies.room_to_train(settings, probe)
     if room is not None and "actor.count" not in values:
         actors = max(1, min(actors, room // (1 if recipe.shared_envs else settings.actor.envs)))
-    fitted = {"actor.count": actors, "learner.threads": _count_threads(probe, hardware, actors)}
+    fitted = {"actor.count": actors, "learner.threads": _count_threads(settings, probe, hardware, actors)}
     if hardware.layout == "joined":  # no actor starts here, and the first to join may stay alone
         fitted["actor.count"] = 1
     if recipe.shared_envs:
@@ -143,7 +143,8 @@ def _count_actors(settings: Settings, probe: Probe, hardware: Hardware, values: 
         return 1
     cores, large, on_cpu = hardware.cores, probe.spec.has_large_image, hardware.device.name == "cpu"
     if hardware.layout == "cluster":
-        threads = settings.learner.threads if "learner.threads" in values else _count_threads(probe, hardware, 0)
+        fitted = _count_threads(settings, probe, hardware, 0)
+        threads = settings.learner.threads if "learner.threads" in values else fitted
         actors = max(1, cores - min(threads, hardware.learner_cores))
     else:
         samples_per_second = (1_500 * cores if on_cpu else 400_000) if large else 100_000
@@ -158,11 +159,12 @@ def _count_actors(settings: Settings, probe: Probe, hardware: Hardware, values: 
     return min(actors, MOST_ACTORS.get(settings.run.preset, actors))
 
 
-def _count_threads(probe: Probe, hardware: Hardware, actors: int) -> int:
+def _count_threads(settings: Settings, probe: Probe, hardware: Hardware, actors: int) -> int:
     """The learner gets the cores that the actors leave."""
     cores = hardware.learner_cores
     if hardware.device.name != "cpu" or not probe.spec.has_large_image:
         return 1  # small networks are all overhead, which threads only add to
     if hardware.layout == "cluster":
         return max(1, cores // 2)
-    return cores if hardware.layout == "serial" or cores == 2 else max(1, cores - actors)
+    actor_idles = cores == 2 and settings.agent.convolutions != "coarse"  # beside a learner that is so much slower
+    return cores if hardware.layout == "serial" or actor_idles else max(1, cores - actors)

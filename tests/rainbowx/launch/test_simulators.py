@@ -22,7 +22,7 @@ from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx_actors.camera import Camera
 from rainbowx_agent.network import Network
 from rainbowx_core import pulse
-from rainbowx_core.messages import Clip, Event, Identity, Stamp, Watcher, Weights
+from rainbowx_core.messages import Clip, Evaluation, Event, Identity, Stamp, Watcher, Weights
 from rainbowx_core.pulse import Call, Pulse, Watchdog
 from rainbowx_core.run_folder import read_records
 from rainbowx_core.transport import Channel
@@ -179,6 +179,20 @@ def test_evaluation_is_a_small_part_of_a_costly_environments_steps():
     result = rainbowx.train("toys:Simulator", steps=8000, settings=settings, serial=True, quiet=True)
     assert len(read_records(result.path / "evaluations.jsonl")) >= 3
     assert Counter(calls())["step"] < 1.2 * result.env_steps
+
+
+def test_the_share_of_evaluation_is_of_the_whole_run():
+    each_plays_20 = {"eval.episodes": 2, "eval.min_steps": 0, "eval.max_episode_steps": 10}
+    roles = Roles("toys:Simulator", simulator(length=10) | each_plays_20 | {"eval.share": 0.1, "eval.every_steps": 50})
+    evaluator, network, evaluated = roles.make("evaluator"), Network(roles.settings, roles.spec), []
+    for steps in [150, 700, 720, *range(750, 1250, 50)]:
+        roles.publish(network, env_steps=steps)
+        if evaluator.take_due_weights():
+            evaluated.append(steps)
+            while evaluator.under_way:
+                evaluator.step(0)
+            roles.channel.receive([Evaluation])
+    assert evaluated == [700, 750, 800, 850, 900, 1000, 1200]
 
 
 def test_a_serial_run_shows_its_status_and_heeds_sigterm_while_it_evaluates(cli):

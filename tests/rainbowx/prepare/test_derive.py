@@ -38,6 +38,8 @@ def test_atari_100k_has_two_environments_on_any_hardware(layout, cores):
 def test_the_cores_are_shared_by_the_layout():
     assert shares(PONG, "processes", 16) == (14, 16, 1)
     assert shares(PONG, "processes", 16, Device()) == (3, 16, 13)  # 24,000 samples/s need 4,000 steps/s
+    assert shares(PONG, "processes", 2, Device()) == (1, 16, 1)
+    assert shares(PONG, "processes", 2, Device(), run_preset="atari") == (1, 16, 2)
     assert shares(PONG, "cluster", 100, Device()) == (92, 16, 8)
     assert shares(SLOW, "processes", 10) == (8, 2, 1)
     assert shares(SLOW, "cluster", 100, actor_count=2) == (2, 8, 1)

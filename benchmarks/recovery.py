@@ -26,7 +26,7 @@ SIZE = {"replay.capacity": int(float(sys.argv[2]))} if len(sys.argv) > 2 else {}
 
 
 def fill(folder):
-    """A run folder whose snapshot holds a full replay: recorded blocks, repeated."""
+    """A run folder whose snapshot holds a full replay: recorded blocks, repeated. Gives its size and its updates."""
     run = new_run(Asked({"env.id": ENV, "run.steps": 10**9} | SIZE), survey)
     run.create_folder("run")
     run.lock.release()
@@ -41,7 +41,7 @@ def fill(folder):
     updates = service.limiter.sampled // run.settings.learner.batch_size  # so that none are owed
     update = Update(run.settings, run.probe.spec, torch.device("cpu"))
     run.folder.write_checkpoint(checkpoint.dump(update, updates, service.env_steps))
-    return replay.capacity
+    return replay.capacity, updates
 
 
 def seconds_until(run, condition, start):
@@ -53,16 +53,19 @@ def seconds_until(run, condition, start):
 def working(run, name, victim):
     """Whether a new process has taken over and is being useful."""
     role = run.roles[name]
-    rate = {"actor-0": role["rate"], "replay": "sample_age" in run.row, "learner": run.row["updates_per_second"]}
-    return role["pid"] != victim.pid and rate.get(name, True)
+    row = run.row
+    trains = row["lost_updates"] and row["updates"] > saved_updates
+    signs = {"actor-0": role["rate"], "replay": "sample_age" in row, "learner": trains}
+    return role["pid"] != victim.pid and signs.get(name, True)
 
 
 with scratch_folder() as folder:
-    size, redis = fill(folder), Redis(folder)
+    (size, saved_updates), redis = fill(folder), Redis(folder)
     start = time.monotonic()
     try:
         with training("--redis", redis.url, resume=True) as run:
-            print(f"resume of {size:,} transitions: {seconds_until(run, lambda: run.row.get('updates'), start):.1f} s")
+            seconds = seconds_until(run, lambda: run.row.get("updates", 0) > saved_updates, start)
+            print(f"resume of {size:,} transitions: {seconds:.1f} s")
             for name in ("actor-0", "evaluator", "learner", "replay", "redis"):
                 run.advances()
                 start = time.monotonic()

@@ -11,33 +11,21 @@ import sys
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 import gymnasium
-import numpy as np
 from environments import FOLDER, install, peer, write_table
-
-from rainbowx_core.run_folder import RunFolder, read_records
+from passed import passed
 
 MOST_SECONDS = {"CartPole-v1": 20, "Acrobot-v1": 20, "MountainCar-v0": 45, "LunarLander-v3": 120}
 SEEDS = (100, 101, 102)
 
 
 def rainbowx(env, goal, seed):
-    """The passing weights are dated by their updates, in metrics that lag by up to half a second."""
     with tempfile.TemporaryDirectory() as out:
         limits = [f"--until-return={goal}", f"--minutes={MOST_SECONDS[env] / 60}"]
         words = [sys.executable, "-m", "rainbowx", "train", env, f"--seed={seed}", "--out", out, *limits]
         subprocess.run(words, capture_output=True, check=True)
-        folder = RunFolder(Path(out))
-        rows, passed = (
-            read_records(folder.metrics),
-            [row for row in read_records(folder.evaluations) if row["confirmed"]],
-        )
-    if not passed:
-        return {"solved": False}
-    seconds = np.interp(passed[0]["updates"], *([row[key] for row in rows] for key in ("updates", "wall_seconds")))
-    return {"solved": True, "seconds": min(float(seconds), passed[0]["wall_seconds"]), "steps": passed[0]["env_steps"]}
+        return passed(out)
 
 
 def other(library, algorithm, env, goal, seed):

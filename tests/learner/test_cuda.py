@@ -57,7 +57,11 @@ def test_the_first_convolution_gives_a_plain_ones_sums_and_gradients(shape):
     assert torch.equal(first.weight.grad.cpu(), plain.weight.grad)
 
 
-@pytest.mark.parametrize("switches", [{}, {"agent.munchausen": True}, {"agent.convolutions": "impala"}], ids=str)
+@pytest.mark.parametrize(
+    "switches",
+    [{}, {"agent.munchausen": True}, pytest.param({"agent.convolutions": "impala"}, marks=slow_without_a_card)],
+    ids=str,
+)
 def test_passes_that_run_side_by_side_give_what_they_give_in_order(switches):
     """On images, whose kernels last long enough to overlap."""
     asked = {"agent.noisy": False, "learner.batch_size": 256 if torch.cuda.is_available() else 2} | switches

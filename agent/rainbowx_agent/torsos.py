@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, pad
 
 from rainbowx_agent.impala import impala
 from rainbowx_core.errors import RainbowxError, blame
@@ -23,25 +22,6 @@ class _FlattenPixels(nn.Module):
         return image.permute(0, 2, 3, 1).flatten(1)
 
 
-class _Folding(nn.Conv2d):
-    """A GPU's tensor cores are slow on few channels. So there, the columns of one stride are taken as one pixel.
-
-    The sums are the same, and for a channels-last image nothing is moved. The kernel must be whole strides wide.
-    """
-
-    def forward(self, image: Tensor) -> Tensor:
-        if not (image.is_cuda and torch.is_autocast_enabled("cuda")):
-            return super().forward(image)
-        (down, across), (top, left) = self.stride, map(int, self.padding)
-        right = left - (image.shape[3] + 2 * left) % across  # no window reaches the columns that this leaves out
-        image = pad(image, (left, right)) if left or right else image
-        image, weight = (
-            planes.permute(0, 2, 3, 1).unflatten(2, (-1, across)).flatten(3).permute(0, 3, 1, 2)
-            for planes in (image, self.weight)
-        )
-        return conv2d(image, weight, self.bias, (down, 1), (top, 0))
-
-
 def _rectified(*convolutions: nn.Module) -> list[nn.Module]:
     return [layer for convolution in convolutions for layer in (convolution, nn.ReLU(inplace=True))]
 
@@ -54,7 +34,7 @@ def _padding(sides: Shape, remainder: int) -> tuple[int, int]:
 
 def _nature(channels: int, sides: Shape) -> list[nn.Module]:
     """The convolutions of Mnih et al. 2015."""
-    return _rectified(_Folding(channels, 32, 8, 4, _padding(sides, 4)), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3))
+    return _rectified(nn.Conv2d(channels, 32, 8, 4, _padding(sides, 4)), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3))
 
 
 def _coarse(channels: int, sides: Shape) -> list[nn.Module]:

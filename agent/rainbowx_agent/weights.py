@@ -16,12 +16,12 @@ from rainbowx_core.settings import AgentSettings
 
 def encode(tensors: dict[str, Tensor]) -> bytes:
     """Refuses what is not finite."""
-    for name, tensor in tensors.items():
-        if tensor.is_floating_point() and tensor.numel() and not torch.stack(tensor.aminmax()).isfinite().all():
-            raise RainbowxError(f"Training diverged: {name} is not finite. Try a lower learner.learning_rate.")
     copies = {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
     }
+    for name, tensor in copies.items():
+        if tensor.is_floating_point() and tensor.numel() and not all(edge.isfinite() for edge in tensor.aminmax()):
+            raise RainbowxError(f"Training diverged: {name} is not finite. Try a lower learner.learning_rate.")
     return safetensors.torch.save(copies | {"format": torch.tensor(FORMAT)})
 
 

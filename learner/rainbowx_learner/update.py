@@ -7,11 +7,10 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from rainbowx_agent.losses import munchausen, select
-from rainbowx_agent.network import Network
+from rainbowx_agent.network import Draw, Network
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec
-from rainbowx_learner.branches import Streams, branches
 
 
 class Update:
@@ -51,27 +50,13 @@ class Update:
         self._graph = self._graph or self._capture()
         return self._graph.replay()
 
-    def compute(self, streams: Streams = ()) -> None:
-        agent, online, target, bf16 = self.settings.agent, self.online, self.target, self.bf16
-        action, _, discount, weight = self.columns
-        with branches(streams) as aside:
-            noisy = online.draw(bf16=bf16)  # one draw serves both of the online network's passes
-            with aside():
-                target_noisy = target.draw(bf16=bf16)
-            with aside():
-                inputs = online.prepare_frames(self.stacks[0], bf16)
-            with aside():
-                next_inputs = online.prepare_frames(self.stacks[1], bf16)
-        with branches(streams) as aside:
-            with aside(), torch.no_grad():
-                values = target(next_inputs, target_noisy, bf16, target.head.draw_levels(len(action)))
-            with aside(), torch.no_grad():
-                choices = online(next_inputs, noisy, bf16) if agent.double else values
-            with aside(), torch.no_grad():
-                now = target(inputs, target_noisy, bf16) if agent.munchausen else None
-            levels = online.head.draw_levels(len(action))
-            taken = select(online(inputs, noisy, bf16, levels), action.long())
-        reward, bootstrap = self._bootstrap(values, choices, now)
+    def compute(self) -> None:
+        online, (action, _, discount, weight) = self.online, self.columns
+        noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
+        inputs = online.prepare_frames(self.stacks[0], self.bf16)
+        reward, bootstrap = self._bootstrap(noisy, inputs)
+        levels = online.head.draw_levels(len(action))
+        taken = select(online(inputs, noisy, self.bf16, levels), action.long())
         losses, priorities = online.head.loss_and_priority(taken, bootstrap, reward, discount, levels)
         loss = (losses * weight).mean()
         loss.backward()
@@ -104,17 +89,19 @@ class Update:
             tensor.copy_(state[name])
 
     @torch.no_grad()
-    def _bootstrap(self, values: Tensor, choices: Tensor, now: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The reward, and the target network's `values` at the bootstrap state under the policy that `choices` make.
-
-        `now` is what the target network gives for the state itself, which only Munchausen needs.
-        """
-        online, (states, next_states), (action, reward, discount, _) = self.online, self.stacks, self.columns
-        next_q_values = online.q_values(choices, self.spec.legal(next_states[:, -1]))
-        if now is None:
+    def _bootstrap(self, noisy: Draw, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The reward, and the target network's outputs under the policy at the bootstrap state."""
+        agent, online, target = self.settings.agent, self.online, self.target
+        (states, next_states), (action, reward, discount, _) = self.stacks, self.columns
+        target_noisy, legal = target.draw(bf16=self.bf16), self.spec.legal(next_states[:, -1])
+        next_inputs = online.prepare_frames(next_states, self.bf16)
+        values = target(next_inputs, target_noisy, self.bf16, target.head.draw_levels(len(action)))
+        choices = online(next_inputs, noisy, self.bf16) if agent.double else values
+        next_q_values = online.q_values(choices, legal)
+        if not agent.munchausen:
             return reward, select(values, next_q_values.argmax(-1))
-        q_values = self.target.q_values(now, self.spec.legal(states[:, -1]))
-        bonus, policy = munchausen(q_values, action.long(), next_q_values, discount, online.head.reward_unit)
+        now = target.q_values(target(inputs, target_noisy, self.bf16), self.spec.legal(states[:, -1]))
+        bonus, policy = munchausen(now, action.long(), next_q_values, discount, online.head.reward_unit)
         return reward + bonus, online.head.mix(values, policy)
 
     def _descend(self) -> None:
@@ -150,16 +137,14 @@ class Update:
     def _capture(self) -> "torch.cuda.CUDAGraph":
         """CUDA wants a few real runs on a side stream first. They train, so their effect is undone."""
         before = {name: tensor.clone() for name, tensor in self.state().items()}
-        # Passes through a torso that keeps state, as spectral norm does and the user's may, must take turns.
-        stateful = self.settings.agent.torso or list(self.online.torso.buffers())
-        stream, *others = (torch.cuda.Stream() for _ in range(1 if stateful else 4))
+        stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             for _ in range(3):
-                self.compute(others)
+                self.compute()
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
-            self.compute(others)
+            self.compute()
         self.load_state(before)
         return graph

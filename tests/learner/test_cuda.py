@@ -3,13 +3,11 @@
 import pytest
 import torch
 from test_cache import check_against_a_dictionary, small_ring
-from test_cuda_rehearsal import SCREEN, settings_of
 from test_update import filled_update
 
 import rainbowx
 import toys
 from rainbowx.bench import measure
-from rainbowx_agent import torsos
 from rainbowx_learner.cache import memory
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
@@ -35,50 +33,6 @@ def test_the_captured_update_equals_the_eager_one(precision, switches):
         eager.compute()
         torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
     torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)
-
-
-@pytest.mark.parametrize(
-    "shape", [(4, 84, 84), (3, 96, 96), (1, 64, 65), (6, 70, 66), (2, 99, 67), (3, 65, 85)], ids=str
-)
-def test_the_first_convolution_gives_a_plain_ones_sums_and_gradients(shape):
-    """Small whole numbers, which bfloat16 holds exactly."""
-    first = torsos._nature(shape[0], shape[1:])[0]
-    plain = torch.nn.Conv2d(shape[0], 32, 8, 4, first.padding)
-    plain.load_state_dict({name: torch.randint_like(values, -1, 2) for name, values in plain.state_dict().items()})
-    first.load_state_dict(plain.state_dict())
-    image = torch.randint(-1, 2, (2, *shape)).float().contiguous(memory_format=torch.channels_last)
-    with torch.autocast("cuda", torch.bfloat16):
-        sums = first.to(CUDA)(image.to(CUDA))
-    expected = plain(image)
-    assert torch.equal(sums.float().cpu(), expected)
-    slopes = torch.randint_like(expected, -1, 2)
-    sums.backward(slopes.to(CUDA, sums.dtype))
-    expected.backward(slopes)
-    assert torch.equal(first.weight.grad.cpu(), plain.weight.grad)
-
-
-@pytest.mark.parametrize(
-    "switches",
-    [{}, {"agent.munchausen": True}, pytest.param({"agent.convolutions": "impala"}, marks=slow_without_a_card)],
-    ids=str,
-)
-def test_passes_that_run_side_by_side_give_what_they_give_in_order(switches):
-    """On images, whose kernels last long enough to overlap."""
-    asked = {"agent.noisy": False, "learner.batch_size": 256 if torch.cuda.is_available() else 2} | switches
-    captured, eager = (Update(settings_of("atari", asked), SCREEN, CUDA) for _ in range(2))
-    captured.learning_rate.zero_()
-    eager.learning_rate.zero_()
-    with torch.no_grad():
-        for parameter in [*captured.online.output_layers[0].parameters(), *captured.target.dense.parameters()]:
-            parameter.normal_(0, 0.05)
-    eager.load_state(captured.state())
-    for _ in range(3):
-        eager.stacks.copy_(captured.stacks.random_(256))
-        eager.columns.copy_(captured.columns.uniform_())
-        captured()
-        eager.compute()
-        torch.testing.assert_close((captured.taken, captured.bootstrap), (eager.taken, eager.bootstrap))
-    torch.testing.assert_close(captured.first_moments, eager.first_moments, atol=1e-4, rtol=2e-2)
 
 
 def losses_without_learning(update, between=lambda: None):

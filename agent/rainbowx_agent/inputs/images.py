@@ -77,7 +77,7 @@ class Image(Input):
             planes = self._window_sums(planes)
             # bfloat16 holds every byte exactly, and halves the memory traffic.
             dtype = dtype if planes.element_size() == 1 else torch.float32
-            pixels = planes.to(dtype, copy=True, memory_format=torch.channels_last)
+            pixels = planes.to(dtype, copy=True).contiguous(memory_format=torch.channels_last)
             rows = pixels.permute(0, 2, 3, 1).flatten(2).sub_(self.shift.to(dtype)).mul_(self.scale.to(dtype))
         return rows.view(-1, *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
 

@@ -34,7 +34,7 @@ SETTING_OF = {
 }
 
 
-def typed_settings(options: Options) -> "Values":
+def typed_settings(options: Options) -> Values:
     """`settings`, and over those the options that stand for one."""
     from rainbowx.prepare.asked import flatten
 
@@ -42,7 +42,7 @@ def typed_settings(options: Options) -> "Values":
     return flatten(options.get("settings") or {}) | single
 
 
-def file_settings(options: Options) -> "Values":
+def file_settings(options: Options) -> Values:
     from rainbowx.prepare.asked import read_file
 
     return read_file(options["config"]) if options["config"] else {}
@@ -83,7 +83,7 @@ def _early_fork_server(options: Options) -> Iterator[ForkServer]:
         yield forks
 
 
-def _launch(options: Options, forks: ForkServer) -> "Launch":
+def _launch(options: Options, forks: ForkServer) -> Launch:
     from rainbowx.launch.site import Launch
 
     if not options["serial"]:

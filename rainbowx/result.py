@@ -27,7 +27,7 @@ class Result:
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def policy(self) -> "Policy":
+    def policy(self) -> Policy:
         from rainbowx.policy import load
 
         return load(self.path)

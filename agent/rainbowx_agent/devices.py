@@ -25,7 +25,7 @@ class Device(NamedTuple):
         return f"{self.name} ({self.card})" if self.card else self.name
 
 
-def upload(host: "torch.Tensor", device: "torch.device") -> "torch.Tensor":
+def upload(host: torch.Tensor, device: torch.device) -> torch.Tensor:
     """From pinned memory, a copy joins the GPU's queue. Any other makes the host wait until that queue is empty."""
     return host.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else host
 

@@ -56,7 +56,7 @@ class Network(nn.Module):
         self.dense = nn.ModuleList(self.layers)
         self.output_layers = self.layers[-len(streams) :]
         if not agent.torso:
-            self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.to(memory_format=torch.channels_last)
         self.eval()
 
     @property

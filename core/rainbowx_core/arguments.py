@@ -15,7 +15,7 @@ TAG = "$python"
 def parse_literal(text: Any) -> Any:
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except ValueError, SyntaxError, TypeError, MemoryError, RecursionError:
         raise ValueError(
             "it must be made of numbers, text, truth values, None, lists, tuples and dictionaries. "
             "Anything else belongs inside a function that makes the environment"

@@ -12,7 +12,7 @@ def compiled(signature: str | list[str], **options: Any) -> Callable[[Callable],
     def decorate(function: Callable) -> Any:
         try:
             return numba.njit(signature, cache=True, **options)(function)
-        except (RuntimeError, OSError):
+        except RuntimeError, OSError:
             return numba.njit(signature, **options)(function)
 
     return decorate

@@ -193,7 +193,7 @@ def read_labels(study: Path) -> dict[str, str]:
     """What a study calls each of its runs, by the name of the run's folder."""
     try:
         return msgspec.json.decode((study / LABELS).read_bytes(), type=dict[str, str])
-    except (FileNotFoundError, msgspec.DecodeError):
+    except FileNotFoundError, msgspec.DecodeError:
         return {}
 
 

@@ -217,7 +217,7 @@ class Settings(Section):
     checkpoint: CheckpointSettings = CheckpointSettings()
 
     @model_validator(mode="after")
-    def _check_together(self, info: ValidationInfo) -> "Settings":
+    def _check_together(self, info: ValidationInfo) -> Settings:
         if info.context and not info.context["together"]:
             return self
         capacity = self.replay.capacity

@@ -52,7 +52,7 @@ class Leaf(msgspec.Struct, frozen=True):
         try:
             for key in self.path:
                 observation = observation[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise RainbowxError(f"{self.name} is missing, though the observation space declares it.") from None
         return np.asarray(observation)
 

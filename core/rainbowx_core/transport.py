@@ -122,7 +122,7 @@ class Channel:
             envelope = msgspec.msgpack.decode(data, type=_Envelope)
             if (envelope.protocol, envelope.run) == (PROTOCOL, self.run):
                 return msgspec.msgpack.decode(envelope.body, type=kind)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError, UnicodeDecodeError:
             pass
         self.dropped += 1
         return None

@@ -46,9 +46,9 @@ rsync_exclude: ["**/.git", "**/.venv", "**/runs"]
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update
-  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y python3-venv redis-server
+  - sudo apt-get -o DPkg::Lock::Timeout=600 install -y pipx redis-server
   - sudo systemctl disable --now redis-server  # it would hold Ray's port
-  - test -d ~/venv || python3 -m venv ~/venv
+  - test -d ~/venv || pipx run uv venv --seed --python 3.14 ~/venv  # Ubuntu's own Python is too old
   - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token' >> ~/.bashrc
   - ~/venv/bin/pip install ~/rainbowx-source boto3
 

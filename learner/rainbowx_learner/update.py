@@ -134,7 +134,7 @@ class Update:
         for tensor in parameters:
             tensor.grad = None
 
-    def _capture(self) -> "torch.cuda.CUDAGraph":
+    def _capture(self) -> torch.cuda.CUDAGraph:
         """CUDA wants a few real runs on a side stream first. They train, so their effect is undone."""
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         stream = torch.cuda.Stream()

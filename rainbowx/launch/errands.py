@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -36,7 +36,7 @@ def module_files() -> dict[str, str]:
     return {name: origin for name, origin in origins.items() if isinstance(origin, str)}
 
 
-class Errand(Generic[T]):
+class Errand[T]:
     def __init__(self, spec: ErrandSpec, kind: type[T]) -> None:
         self._kind = kind
         self._scratch = scratch_folder()

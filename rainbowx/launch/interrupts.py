@@ -19,7 +19,7 @@ class Interrupts:
         self._first_at = 0.0
 
     @contextmanager
-    def caught(self) -> Iterator["Interrupts"]:
+    def caught(self) -> Iterator[Interrupts]:
         numbers = []
         if threading.current_thread() is threading.main_thread():
             under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

@@ -25,7 +25,7 @@ class Surroundings:
     factory: Callable | None = None  # the user's function that makes the environment
     serial: bool = False  # the clock must not affect the run
     pulse: Pulse = field(default_factory=Pulse)
-    film: Callable[[Weights, float], "Filming"] | None = None
+    film: Callable[[Weights, float], Filming] | None = None
 
 
 def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
@@ -69,7 +69,7 @@ def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroun
     return Evaluator(plan, channel, identity, envs, camera)
 
 
-def _source(plan: Plan, around: Surroundings) -> "Source":
+def _source(plan: Plan, around: Surroundings) -> Source:
     from rainbowx_actors.envs.source import find_source
 
     return find_source(Settings.model_validate(plan.settings).env, around.factory, around.pulse)

@@ -25,7 +25,7 @@ def _write(connection: socket.socket, value: Any) -> None:
 def _read(stream: Any) -> Any:
     try:
         return msgspec.msgpack.decode(stream.read(_LENGTH.unpack(stream.read(_LENGTH.size))[0]))
-    except (struct.error, msgspec.DecodeError):
+    except struct.error, msgspec.DecodeError:
         raise ConnectionResetError from None
 
 

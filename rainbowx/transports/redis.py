@@ -184,7 +184,7 @@ class RedisTransport:
             self.refusal = str(error).partition(" script: ")[0]
             self._client.connection_pool.disconnect(inuse_connections=False)  # its name may lead to a new primary
             time.sleep(0.05)
-        except (redis.RedisError, OSError):
+        except redis.RedisError, OSError:
             self.refusal = ""
             time.sleep(0.05)
 

@@ -60,7 +60,7 @@ class ReplayService(Role):
                 self._insert(message)
             elif isinstance(message, Request):
                 self._accept(message)
-        except (ValueError, zstandard.ZstdError):
+        except ValueError, zstandard.ZstdError:
             self.channel.dropped += 1
         if self.waiting and self._answer(self.waiting):
             self.waiting = None

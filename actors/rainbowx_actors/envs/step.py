@@ -32,7 +32,7 @@ class Step:
         """Where a whole episode has been played."""
         return self.ended & ~(self.idle | self.abandoned)
 
-    def abandoning_all(self) -> "Step":
+    def abandoning_all(self) -> Step:
         """As if every episode that goes on had met a time limit."""
         going = ~self.ended
         final_frames = np.where(going[:, None], self.frames, self.final_frames)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ def test_a_file_as_people_save_it_means_the_same(count):
         ("CartPole-v1", "classic"),
         ("Blackjack-v1", "tabular"),
         ("minigrid:MiniGrid-Empty-5x5-v0", "tabular"),
-        ("LunarLander-v3", "classic"),
+        pytest.param("LunarLander-v3", "classic", marks=pytest.mark.skipif(not find_spec("Box2D"), reason="no Box2D")),
         ("Pendulum-v1", "shaped"),
         ("MinAtar/Breakout-v1", "grid"),
         ("ms_pacman", "atari-cpu"),

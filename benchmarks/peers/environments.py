@@ -23,6 +23,7 @@ PACKAGES = {
     "sb3": ZOO,
     "sbx": [*ZOO, "sbx-rl==0.28.*"],
 }
+PYTHONS = {"cpprb": "python3.11", "reverb": "python3.11"}  # they have no wheels for ours
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 # glibc then keeps large buffers, as it does in our own processes.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
@@ -30,7 +31,7 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str
 
 def install(name):
     if not (FOLDER / name / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", FOLDER / name], check=True)
+        subprocess.run([PYTHONS.get(name, sys.executable), "-m", "venv", FOLDER / name], check=True)
         subprocess.run([FOLDER / name / "bin/pip", "install", "--quiet", "psutil", *PACKAGES[name]], check=True)
         (FOLDER / name / "installed").touch()
 

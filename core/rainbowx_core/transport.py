@@ -2,16 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 
 from rainbowx_core import messages
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import PROTOCOL, Message, Stamp, Weights
-
-M = TypeVar("M", bound=Message)
-T = TypeVar("T")
 
 # Each kind of message has one queue, which holds at most this many.
 QUEUE_LIMITS: dict[type[Message], int] = {
@@ -72,7 +69,7 @@ class Channel:
         name, limit = type(message).__name__, QUEUE_LIMITS[type(message)] + senders // 8
         return self._timed(self.transport.push, name, self._encode(message), limit, timeout)
 
-    def receive(self, kinds: Sequence[type[M]], timeout: float = 0) -> M | None:
+    def receive[M: Message](self, kinds: Sequence[type[M]], timeout: float = 0) -> M | None:
         by_name = {kind.__name__: kind for kind in kinds}
         item = self._timed(self.transport.pop, list(by_name), timeout)
         return self._decode(item[1], by_name[item[0]]) if item else None
@@ -83,7 +80,7 @@ class Channel:
     def publish(self, message: Message) -> None:
         self._timed(self.transport.put, type(message).__name__, self._encode(message))
 
-    def latest(self, kind: type[M], version: str | None = None) -> M | None:
+    def latest[M: Message](self, kind: type[M], version: str | None = None) -> M | None:
         data = self._timed(self.transport.get, kind.__name__, version)
         return self._decode(data, kind) if data else None
 
@@ -102,7 +99,7 @@ class Channel:
             self._timed(time.sleep, pause)
         return None
 
-    def _timed(self, call: Callable[..., T], *arguments: Any) -> T:
+    def _timed[T](self, call: Callable[..., T], *arguments: Any) -> T:
         start = time.perf_counter()
         try:
             return call(*arguments)
@@ -117,7 +114,7 @@ class Channel:
             )
         return data
 
-    def _decode(self, data: bytes, kind: type[M]) -> M | None:
+    def _decode[M: Message](self, data: bytes, kind: type[M]) -> M | None:
         try:
             envelope = msgspec.msgpack.decode(data, type=_Envelope)
             if (envelope.protocol, envelope.run) == (PROTOCOL, self.run):

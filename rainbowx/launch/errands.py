@@ -7,15 +7,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from rainbowx.launch.jobs import ErrandSpec
 from rainbowx.launch.process import WorkerProcess
 from rainbowx_core.errors import RainbowxError
-
-T = TypeVar("T")
 
 RESULT = "result"
 CLOSING_SECONDS = 15  # that an errand which is no longer wanted has to close its environment

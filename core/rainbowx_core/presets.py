@@ -65,6 +65,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.n_step": 3,
         "agent.gamma": 0.99,
         "agent.gamma_steps": 100_000,
+        "agent.first_gamma": 0.9,
         "agent.sigma0": 0.1,
         "agent.bursts": 0.05,
         "learner.target_every_updates": 8,

@@ -15,8 +15,6 @@ from pydantic import (
 from rainbowx_core import arguments
 from rainbowx_core.heads import HEADS
 
-FIRST_GAMMA = 0.97
-
 
 def _as_count(value: Any) -> Any:
     """Counts may be typed as 1e6, quoted or not."""
@@ -96,7 +94,8 @@ class AgentSettings(Section):
     noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers after the torso.")
     linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
     gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
-    gamma_steps: CountOrZero = setting(0, "Steps over which the discount rises from 0.97 to `gamma`; 0 keeps it fixed.")
+    gamma_steps: CountOrZero = setting(0, "Steps over which the discount rises to `gamma`; 0 keeps it fixed.")
+    first_gamma: float = setting(0.97, "The discount that it rises from.", gt=0, lt=1)
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
@@ -132,9 +131,10 @@ class AgentSettings(Section):
 
     def gamma_at(self, env_steps: int) -> float:
         """The horizon, 1 / (1 - gamma), grows geometrically."""
-        if env_steps >= self.gamma_steps or self.gamma <= FIRST_GAMMA:
+        if env_steps >= self.gamma_steps or self.gamma <= self.first_gamma:
             return self.gamma
-        return 1 - (1 - FIRST_GAMMA) * ((1 - self.gamma) / (1 - FIRST_GAMMA)) ** (env_steps / self.gamma_steps)
+        first, last = 1 - self.first_gamma, 1 - self.gamma
+        return 1 - first * (last / first) ** (env_steps / self.gamma_steps)
 
     @property
     def exploration(self) -> str:
@@ -248,6 +248,7 @@ class Settings(Section):
             (not self.env.normalize, "env.normalize is false", "env.statistics"),
             (not self.eval.enabled, "eval.enabled is false", "eval.every_steps eval.share eval.min_steps"),
             (agent.n_step == 1, "agent.n_step is 1", "agent.cut_at_random"),
+            (not agent.gamma_steps, "agent.gamma_steps is 0", "agent.first_gamma"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
             (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),

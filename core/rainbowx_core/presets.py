@@ -64,7 +64,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {
         "agent.n_step": 3,
         "agent.gamma": 0.99,
-        "agent.gamma_steps": 100_000,
+        "agent.gamma_steps": 60_000,
         "agent.first_gamma": 0.9,
         "agent.sigma0": 0.1,
         "agent.bursts": 0.05,
@@ -175,6 +175,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.episodes": 10,
     },
 }
+
+# Those that an environment is given when the user names none.
+PICKED_PRESETS = ("classic", "shaped", "tabular", "grid", "pixels", "atari", "atari-cpu")
 
 # Where a run ends when the user gives no limit.
 DEFAULT_STEPS = {

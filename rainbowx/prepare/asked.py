@@ -12,7 +12,7 @@ import pydantic
 
 from rainbowx_core.arguments import parse_literal
 from rainbowx_core.errors import RainbowxError, suggest
-from rainbowx_core.presets import AGENTS, PRESETS, starting_point
+from rainbowx_core.presets import AGENTS, PICKED_PRESETS, PRESETS, starting_point
 from rainbowx_core.settings import KEYS, Settings
 
 Values = dict[str, Any]  # by dotted key
@@ -111,7 +111,10 @@ def _require_known(kind: str, name: str, known: Mapping[str, Values]) -> None:
 
 
 def unused_keys(asked: Values) -> dict[str, str]:
-    """Those that would have no effect, each with the reason."""
+    """Those that would have no effect, each with the reason. With no preset named, under any that may be picked."""
+    if "run.preset" not in asked:
+        first, *others = (unused_keys(asked | {"run.preset": preset}) for preset in PICKED_PRESETS)
+        return {key: reason for key, reason in first.items() if all(key in other for other in others)}
     settings = validate({"env.id": ""} | asked, together=False)
     _require_known("preset", settings.run.preset, PRESETS)
     _require_known("agent", settings.agent.name, AGENTS)
@@ -139,11 +142,12 @@ class Asked:
         self.values = file | typed
         if self.values.get("env.id") in (None, ""):
             raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
-        self.require_effect(self.values.get("run.preset", KEYS["run.preset"].default))
+        self.require_effect(self.values.get("run.preset"))
 
-    def require_effect(self, preset: str) -> None:
+    def require_effect(self, preset: str | None) -> None:
         """A file's key may be switched off from the command line, but a source must not set what it does not use."""
-        choices = {"run.preset": preset} | {key: self.values[key] for key in self.values.keys() & {"agent.name"}}
+        choices = {key: self.values[key] for key in self.values.keys() & {"agent.name"}}
+        choices |= {} if preset is None else {"run.preset": preset}
         unused_in_file = unused_keys(choices | self.file)
         for key, reason in unused_keys(choices | self.values).items():
             if key in self.typed or (key in self.file and key in unused_in_file):

@@ -59,7 +59,7 @@ def test_a_discount_or_a_way_of_exploring_that_is_asked_for_is_not_mixed_with_th
     agents = [resolve(*asked, env="FrozenLake-v1").agent for asked in ([], ["agent.gamma=0.99"], ["agent.name=dqn"])]
     assert [(agent.gamma_at(0), agent.bursts) for agent in agents] == [(0.9, 0.05), (0.99, 0.05), (0.9, 0)]
     # Half way, the horizon is the geometric mean of 10 and 100.
-    assert [1 / (1 - agents[0].gamma_at(steps)) for steps in (30_000, 10**6)] == pytest.approx([31.623, 100], rel=1e-4)
+    assert [1 / (1 - agents[0].gamma_at(steps)) for steps in (30_000, 10**6)] == pytest.approx([1000**0.5, 100])
     assert resolve("agent.first_gamma=0.5", env="FrozenLake-v1").agent.gamma_at(0) == 0.5
     with pytest.raises(RainbowxError, match=r"agent\.gamma_steps is 0"):
         resolve("agent.first_gamma=0.5", "agent.gamma=0.99", env="FrozenLake-v1")

@@ -10,7 +10,8 @@ from rainbowx_actors.blocks import BlockBuilder
 from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.step import Step
 from rainbowx_actors.envs.vector import make_vector
-from rainbowx_agent.acting import ActingPolicy
+from rainbowx_actors.novelty import Novelty
+from rainbowx_agent.acting import ActingPolicy, Choice
 from rainbowx_agent.devices import find_device
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Plan, Roster, Stamp
@@ -28,6 +29,7 @@ class Actor(Role):
         device = find_device(self.settings.actor.device).name
         self.policy = ActingPolicy(self.settings, self.spec, device, self.settings.actor.precision)
         self.generator = torch.Generator(device).manual_seed(int(self.rng.integers(2**63)))
+        self.novelty = Novelty(self.spec) if self.settings.agent.novelty and self.settings.agent.bursts else None
         self.stamp: Stamp | None = None
         self.unsent: Block | None = None
         self.steps_on_draw = 0
@@ -99,15 +101,21 @@ class Actor(Role):
     def _move(self, actions: np.ndarray) -> Step:
         return self.envs.step(actions)
 
-    def _act(self) -> None:
+    def _choose(self) -> Choice:
         policy = self.policy
         if self.steps_on_draw % self.settings.actor.noise_every_steps == 0:
             policy.draw_noise(self.generator)
         self.steps_on_draw += 1
-        choice = policy.act(self.epsilon, self.rng)
-        if self.settings.agent.bursts:
-            choice = policy.add_bursts(choice, self.settings.agent.bursts, self.rng)
+        novel = self.novelty.actions(policy.frames, self.rng) if self.novelty else None
+        choice = policy.act(self.epsilon, self.rng, instead=novel)
+        chance = self.settings.agent.bursts
+        return policy.add_bursts(choice, chance, self.rng, instead=novel) if chance else choice
+
+    def _act(self) -> None:
+        policy, choice = self.policy, self._choose()
         step = self._move(choice.actions)
+        if self.novelty:
+            self.novelty.record(policy.frames, choice.actions, step.frames)
         # No one acts on an episode's last observation, but it is bootstrapped from.
         final_best = policy.best_outputs_after(step.final_frames, step.truncated) if step.truncated.any() else None
         self.builder.add(policy.frames, choice, step, final_best)

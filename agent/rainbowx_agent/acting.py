@@ -70,25 +70,36 @@ class ActingPolicy:
         if self.frame_stack > 1:
             self.stacks[ended] = frames[ended, None]
 
-    def act(self, epsilon: float | np.ndarray, rng: np.random.Generator, rows: Rows = slice(None)) -> Choice:
-        """The best legal actions, each replaced by a random legal one with probability `epsilon`."""
+    def act(
+        self,
+        epsilon: float | np.ndarray,
+        rng: np.random.Generator,
+        rows: Rows = slice(None),
+        instead: np.ndarray | None = None,
+    ) -> Choice:
+        """The best legal actions, each replaced with probability `epsilon`: by `instead`, or a random legal one."""
         stacks = self.stacks[rows]
         choice = self._choose(stacks)
         if not np.any(epsilon):
             return choice
         explores = rng.random(len(stacks)) < epsilon
-        return choice._replace(actions=np.where(explores, self.spec.random_actions(stacks[:, -1], rng), choice.greedy))
+        others = self.spec.random_actions(stacks[:, -1], rng) if instead is None else instead
+        return choice._replace(actions=np.where(explores, others, choice.greedy))
 
-    def add_bursts(self, choice: Choice, chance: float, rng: np.random.Generator) -> Choice:
+    def add_bursts(
+        self, choice: Choice, chance: float, rng: np.random.Generator, instead: np.ndarray | None = None
+    ) -> Choice:
         """Now and then an environment repeats one random action, and so gets further than single ones take it.
 
-        After Dabney et al. 2021, "Temporally-Extended ε-Greedy Exploration".
+        After Dabney et al. 2021, "Temporally-Extended ε-Greedy Exploration". With `instead`, it takes those.
         """
         actions, steps = self._burst_actions, self._burst_steps
         starts = (rng.random(len(steps)) < chance) & (steps == 0)
         if starts.any():
             actions[starts] = self.spec.random_actions(self.frames[starts], rng)
             steps[starts] = np.minimum(rng.zipf(2, starts.sum()), LONGEST_BURST)
+        if instead is not None:
+            actions[:] = instead
         if self.spec.masked:
             steps[~self.spec.legal(self.frames)[np.arange(len(steps)), actions]] = 0
         bursting = steps > 0

@@ -68,6 +68,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.first_gamma": 0.9,
         "agent.sigma0": 0.1,
         "agent.bursts": 0.05,
+        "agent.novelty": True,
         "learner.target_every_updates": 8,
     },
     "grid": _SMALL_GRADIENTS

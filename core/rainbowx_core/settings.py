@@ -122,6 +122,7 @@ class AgentSettings(Section):
     bursts: Share = setting(
         0.0, "Chance at each step of repeating one random action, mostly briefly and at most 32 times."
     )
+    novelty: bool = setting(False, "Bursts and other random actions head for what has been tried least.")
     epsilon_final: Share = setting(0.02, "Where `decay` ends.")
     epsilon_steps: Count = setting(30_000, "Steps over which `decay` falls from 1.")
 
@@ -249,6 +250,7 @@ class Settings(Section):
             (not self.eval.enabled, "eval.enabled is false", "eval.every_steps eval.share eval.min_steps"),
             (agent.n_step == 1, "agent.n_step is 1", "agent.cut_at_random"),
             (not agent.gamma_steps, "agent.gamma_steps is 0", "agent.first_gamma"),
+            (not agent.bursts, "agent.bursts is 0", "agent.novelty"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
             (agent.linear, "agent.linear is true", f"agent.hidden agent.layer_norm agent.torso {torso}"),

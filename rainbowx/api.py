@@ -2,17 +2,22 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from rainbowx.options import resume_from, train_from
+from rainbowx.launch.functions import Functions
+from rainbowx.options import Options, resume_from, train_from
 from rainbowx.result import PathLike, Result
-from rainbowx_core.errors import RainbowxError
-from rainbowx_core.imports import importable_name
+from rainbowx_core.errors import CallbackError, RainbowxError
+from rainbowx_core.imports import UNNAMED, name_of, search_folders
+
+Env = str | Callable[[], Any]
+Callbacks = Sequence[Callable[[Any], object] | str]
 
 
 def train(
-    env: str | Callable[[], Any] | None = None,
+    env: Env | None = None,
     *,
     agent: str | None = None,
     preset: str | None = None,
@@ -20,6 +25,9 @@ def train(
     settings: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     resume: bool = False,
+    start_from: PathLike | None = None,
+    eval_env: Env | None = None,
+    callbacks: Callbacks | None = None,
     seed: int | None = None,
     actors: int | None = None,
     device: str | None = None,
@@ -34,23 +42,24 @@ def train(
 ) -> Result:
     """Train an agent, as `rainbowx train` does. Raises RainbowxError on bad input and on failure.
 
-    `env` is an id or a function that makes the environment. `settings` is `--set`: {"agent.gamma": 0.9}.
+    `env` and `eval_env` are ids, or functions that make the environment. `settings` is `--set`: {"agent.gamma": 0.9}.
+    What one of the `callbacks` raises is raised here, once the run is saved.
     """
     options, started = dict(locals()), time.monotonic()
-    from rainbowx_actors.envs.source import UNNAMED, registered_factory
-
-    if callable(env):
-        return train_from(options | {"env": importable_name(env) or UNNAMED}, started, env)
-    if not (env is None or isinstance(env, str)):
-        raise RainbowxError("Pass an id or a function that makes the environment: each actor needs its own copies.")
-    # The caller may have registered the id, in a script or a notebook that no worker will run.
-    return train_from(options, started, registered_factory(env))
+    factories = []
+    for option in ("env", "eval_env"):
+        options[option], factory = _name_and_factory(options[option])
+        factories.append(factory)
+    return _launch(train_from, options, started, factories)
 
 
 def resume(
     folder: PathLike,
     *,
     env: Callable[[], Any] | None = None,
+    eval_env: Callable[[], Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    callbacks: Callbacks | None = None,
     actors: int | None = None,
     device: str | None = None,
     steps: int | None = None,
@@ -62,10 +71,43 @@ def resume(
     port: int | None = None,
     quiet: bool = False,
 ) -> Result:
-    """Continue a run, as `rainbowx resume` does. `env` is needed only if its function cannot be imported."""
+    """Continue a run, as `rainbowx resume` does. Its functions are needed again only if they cannot be imported."""
     options, started = dict(locals()), time.monotonic()
-    from rainbowx_actors.envs.source import registered_factory
+    from rainbowx_actors.envs.source import find_source, registered_factory
     from rainbowx_core.run_folder import RunFolder
 
-    factory = env or registered_factory(RunFolder(os.path.expanduser(folder)).read_start()[0].env.id)
-    return resume_from(options | {"env": None}, started, factory)
+    stored, manifest = RunFolder(os.path.expanduser(folder)).read_start()
+    search_folders(os.getcwd(), *manifest.import_folders)
+    factories = []
+    for option, name, known in (("env", stored.env.id, stored.env), ("eval_env", stored.eval.env, stored.scored_env)):
+        given, factory = _name_and_factory(options[option])
+        options[option] = None
+        if given not in (None, name):
+            with suppress(RainbowxError):
+                if name:
+                    find_source(known)
+                options[option] = given  # the run's own is at hand, so this is another, and a change to be refused
+        factories.append(factory or registered_factory(name))
+    return _launch(resume_from, options, started, factories)
+
+
+def _name_and_factory(env: Any) -> tuple[str | None, Callable | None]:
+    from rainbowx_actors.envs.source import registered_factory
+
+    if callable(env):
+        return name_of(env), env
+    if not (env is None or isinstance(env, str)):
+        raise RainbowxError("Pass an id or a function that makes the environment: each actor needs its own copies.")
+    return env, registered_factory(env)  # the caller may have registered it, in a script that no worker will run
+
+
+def _launch(begin: Callable[..., Result], options: Options, started: float, factories: list[Any]) -> Result:
+    if (callbacks := options["callbacks"]) is not None:
+        if not isinstance(callbacks, list | tuple):
+            raise RainbowxError("callbacks takes a list, as in callbacks=[watch].")
+        options = {**options, "callbacks": [each if isinstance(each, str) else UNNAMED for each in callbacks]}
+    try:
+        return begin(options, started, Functions(factories[0], factories[1], callbacks))
+    except CallbackError as failure:
+        error = failure.__cause__ or failure
+    raise error

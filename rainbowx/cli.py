@@ -41,7 +41,9 @@ Steps = Annotated[int | None, Option(parser=_count, metavar="N", help="End at th
 Redis = Annotated[str | None, Option(metavar="URL", help="Use this Redis or Valkey server as the transport.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster; 'auto' finds a local one.")]
 Port = Annotated[int | None, Option(metavar="N", min=0, max=65535, help="The dashboard's. By default, from 8765 up.")]
-Weights = Annotated[Literal["best", "latest"], Option(help="The best evaluated weights, or the last checkpoint's.")]
+Weights = Annotated[
+    str, Option(metavar="best|latest|STEP", help="The best evaluated, the last checkpoint's, or those kept for a step.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 RoleRedis = Annotated[str | None, Option(metavar="URL", help="The run's Redis or Valkey. By default, RAINBOWX_REDIS.")]
 RunName = Annotated[str | None, Option("--run", metavar="NAME", help="Which run, if the server has several.")]
@@ -54,6 +56,13 @@ _FORMS = {
     "settings": Assignments,
     "out": Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one under runs/.")],
     "resume": Annotated[bool, Option("--resume", help="If --out already holds this run, continue it.")],
+    "start_from": Annotated[Path | None, Option("--from", metavar="RUN", help="Start with this run's best weights.")],
+    "eval_env": Annotated[
+        str | None, Option(metavar="ENV", help="Evaluate on this, in place of the one for training.")
+    ],
+    "callbacks": Annotated[
+        list[str] | None, Option("--callback", metavar="MODULE:FUNCTION", help="Is shown the progress. Repeatable.")
+    ],
     "seed": Annotated[int | None, Option(metavar="N", help="Every random stream derives from this.")],
     "actors": Annotated[int | None, Option(metavar="N", help="Actor processes.")],
     "device": Device,
@@ -108,10 +117,10 @@ def train(env: Env = None, **options: Any) -> None:
 
 
 @app.command()
-@_options_of(api.resume)
+@_options_of(api.resume, without=("eval_env",))
 def resume(folder: Folder, **options: Any) -> None:
     """Continue a run, with its replay. Limits given here replace the earlier ones."""
-    resume_from(options | {"folder": folder}, _process_start())
+    resume_from(options | {"folder": folder, "settings": _parsed(options["settings"])}, _process_start())
 
 
 @app.command("eval")
@@ -136,7 +145,9 @@ def evaluate(
 
 @app.command()
 def export(
-    folder: Folder, onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")], weights: Weights = "best"
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, or one file of weights.")],
+    onnx: Annotated[Path, Option(metavar="FILE", help="The file to write.")],
+    weights: Weights = "best",
 ) -> None:
     """Write a run's policy as an ONNX model, preprocessing included."""
     from rainbowx.export import export_onnx

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from rainbowx.policy import Which, load
+from rainbowx.policy import load
 from rainbowx.prepare.asked import Values, revise
+from rainbowx.saved import Which
 from rainbowx_actors.envs.probe import Probe, survey
-from rainbowx_actors.envs.source import UNNAMED, AtariGame, find_source
+from rainbowx_actors.envs.source import AtariGame, find_source
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_actors.episodes import Episodes, play, side_by_side
 from rainbowx_actors.film import Film
 from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.imports import importable_name
+from rainbowx_core.imports import UNNAMED, name_of
 from rainbowx_core.intervals import margin
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import KEYS, Settings
@@ -33,15 +34,22 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     env: Callable[[], Any] | None = None,
 ) -> dict[str, Any]:
-    """Play whole episodes, as `rainbowx eval --json` does. `env` makes the environment, in place of the run's."""
+    """Play whole episodes, as `rainbowx eval --json` does. `env` makes the environment, in place of the run's.
+
+    If the run holds an environment out, that is the one which is played or replaced.
+    """
     if (episodes is not None and episodes < 1) or seed < 0:
         raise RainbowxError("There must be at least one episode, and the seed must not be negative.")
+    if Path(folder).expanduser().is_file():
+        raise RainbowxError(
+            f"{os.fspath(folder)} is one file, which does not say how to make the environment. Give its run folder."
+        )
     policy = load(folder, weights)
     acting, settings = policy.acting, policy.settings
     count = episodes or settings.eval.confirm_episodes
     played, rng = Episodes(), np.random.default_rng(seed)
     with OwnGenerators():
-        source = find_source(settings.env, env)
+        source = find_source(settings.scored_env, env)
         with closing(make_vector(source, 1, np.random.default_rng(0), acting.spec)) as first:
             found = survey(source, first)
         del first  # it may hold what the next one needs
@@ -64,6 +72,7 @@ def evaluate(
         "cut_short": played.cut_short,
         "returns": played.returns,
         "lengths": played.lengths,
+        "info": played.info.means(),
         **policy.origin,
         "protocol": found.protocol(settings) | {"seed": seed},
     }
@@ -73,9 +82,8 @@ def _settings_for(env: Callable[[], Any], found: Probe, settings: Settings, aske
     """Another environment has its own name, and its own limit of steps unless the user has set one."""
     key = "eval.max_episode_steps"
     limit = found.max_episode_steps or max(settings.eval.max_episode_steps, KEYS[key].default)
-    return revise(
-        settings, {"env.id": importable_name(env) or found.registered_id or UNNAMED, key: asked.get(key, limit)}
-    )
+    name = found.registered_id or UNNAMED if name_of(env) == UNNAMED else name_of(env)
+    return revise(settings, {"eval.env" if settings.eval.env else "env.id": name, key: asked.get(key, limit)})
 
 
 def _write_video(film: Film, path: Path, seed: int) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from rainbowx.policy import Which, load
+from rainbowx.policy import load
+from rainbowx.saved import Which
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError, blame

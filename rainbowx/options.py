@@ -4,13 +4,14 @@ Imports wait until they are needed, so that help and typing mistakes answer at o
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainbowx.launch.fork_server import ForkServer
+from rainbowx.launch.functions import NO_FUNCTIONS, Functions
 from rainbowx.result import Result
 from rainbowx_core.errors import RainbowxError
 
@@ -31,6 +32,9 @@ SETTING_OF = {
     "steps": "run.steps",
     "minutes": "run.minutes",
     "until_return": "run.until_return",
+    "start_from": "run.start_from",
+    "eval_env": "eval.env",
+    "callbacks": "run.callbacks",
 }
 
 
@@ -39,6 +43,8 @@ def typed_settings(options: Options) -> Values:
     from rainbowx.prepare.asked import flatten
 
     single = {key: options[name] for name, key in SETTING_OF.items() if options.get(name) is not None}
+    if "run.start_from" in single:
+        single["run.start_from"] = os.fspath(single["run.start_from"])
     return flatten(options.get("settings") or {}) | single
 
 
@@ -57,21 +63,21 @@ def redis_url(given: str | None) -> str | None:
         raise RainbowxError(f"Cannot read RAINBOWX_REDIS_FILE: {error}") from None
 
 
-def train_from(options: Options, started: float, factory: Callable | None = None) -> Result:
+def train_from(options: Options, started: float, functions: Functions = NO_FUNCTIONS) -> Result:
     with _early_fork_server(options) as forks:
         from rainbowx.prepare.asked import Asked
 
         asked = Asked(typed_settings(options), file_settings(options))
         from rainbowx.launch.execute import start_run
 
-        return start_run(asked, options["out"], _launch(options, forks), started, factory)
+        return start_run(asked, options["out"], _launch(options, forks), started, functions)
 
 
-def resume_from(options: Options, started: float, factory: Callable | None = None) -> Result:
+def resume_from(options: Options, started: float, functions: Functions = NO_FUNCTIONS) -> Result:
     with _early_fork_server(options) as forks:
         from rainbowx.launch.execute import resume_run
 
-        return resume_run(options["folder"], typed_settings(options), _launch(options, forks), started, factory)
+        return resume_run(options["folder"], typed_settings(options), _launch(options, forks), started, functions)
 
 
 @contextmanager

@@ -18,7 +18,9 @@ from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.prepare.asked import Asked
 from rainbowx.prepare.hardware import survey
 from rainbowx.prepare.run import new_run
+from rainbowx.prepare.trial import probing_here
 from rainbowx.transports.memory import MemoryTransport
+from rainbowx_actors.envs.source import Factories
 from rainbowx_core.messages import Block, Identity, Stamp, Weights
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
@@ -51,9 +53,9 @@ class Roles:
     """Real roles on one in-memory transport, stepped by the test."""
 
     def __init__(self, env, settings=None, folder=None):
-        self.factory = env if callable(env) else None
-        typed = {"env.id": "toy" if self.factory else env, "learner.device": "cpu"} | (settings or {})
-        run = new_run(Asked(typed), partial(survey, layout="serial"), self.factory)
+        self.factories = Factories(env if callable(env) else None)
+        typed = {"env.id": "toy" if callable(env) else env, "learner.device": "cpu"} | (settings or {})
+        run = new_run(Asked(typed), partial(survey, layout="serial"), prober=probing_here(self.factories))
         self.settings, self.spec = run.settings, run.probe.spec
         self.plan = run.plan("test")
         self.transport = MemoryTransport()
@@ -63,7 +65,7 @@ class Roles:
     def make(self, role, index=0, restarts=0):
         identity = Identity(role, index, restarts=restarts)
         return make_role(
-            self.plan, Channel(self.transport, "run"), identity, Surroundings(self.folder, self.factory, serial=True)
+            self.plan, Channel(self.transport, "run"), identity, Surroundings(self.folder, self.factories, serial=True)
         )
 
     def publish(self, network, updates=1, env_steps=0):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rainbowx_actors.blocks import BlockBuilder
+from rainbowx_actors.calls import Calls
 from rainbowx_actors.envs.source import Source
 from rainbowx_actors.envs.step import Step
 from rainbowx_actors.envs.vector import make_vector
@@ -38,6 +39,7 @@ class Actor(Role):
         # One that has just joined takes the next seat, until the roster names it.
         self.seat, self.actors = (roster.size, roster.size + 1) if seat is None else (seat, roster.size)
         self._roster_seen_at = time.monotonic()
+        self.calls = Calls(channel, plan.takes_calls)
         self._open_environments()
 
     def step(self, timeout: float) -> bool:
@@ -52,11 +54,13 @@ class Actor(Role):
         if not self.channel.send(self.unsent, timeout, self.actors):
             return False
         self.unsent = None
+        self.calls.make_new(self.envs)
         if self.builder.blocks % self.settings.actor.pull_every_blocks == 0:
             self._pull()
         return True
 
     def upkeep(self) -> None:
+        self.calls.make_new(self.envs)
         if time.monotonic() - self._roster_seen_at < ROSTER_SECONDS:
             return
         roster, self._roster_seen_at = self.channel.latest(Roster), time.monotonic()
@@ -78,16 +82,21 @@ class Actor(Role):
         return min(most, math.ceil(shared / self.actors)) if shared else most
 
     def _open_environments(self) -> None:
+        self._make_environments()
+        self._begin_blocks()
+
+    def _make_environments(self) -> None:
         count = self._share_of_environments()
         self.envs = make_vector(self.source, count, self.rng, self.spec)
         try:
             if self.envs.count != count:
                 raise RainbowxError(f"The vector environment has {self.envs.count} copies, and had {count} at first.")
             self._begin_episodes()
+            if self.calls.make_all(self.envs):  # after a reset, which a method may rely on
+                self._begin_episodes()
         except BaseException:
             self.envs.close()
             raise
-        self._begin_blocks()
         self.gauges["envs"] = count
 
     def _begin_episodes(self) -> None:
@@ -96,7 +105,7 @@ class Actor(Role):
 
     def _begin_blocks(self) -> None:
         atoms = self.policy.network.head.atoms
-        self.builder = BlockBuilder(self.settings, self.envs.count, self.spec.frame_bytes, atoms)
+        self.builder = BlockBuilder(self.settings, self.envs.count, self.spec, atoms)
 
     def _move(self, actions: np.ndarray) -> Step:
         return self.envs.step(actions)
@@ -124,7 +133,10 @@ class Actor(Role):
         ended = step.ended
         policy.observe(step.frames, ended)
         self.scores += step.rewards
-        self.returns += self.scores[step.completed].tolist()
+        for row in np.flatnonzero(step.completed).tolist():
+            self.returns.append(float(self.scores[row]))
+            if numbers := step.info(row):
+                self.infos.append(numbers)
         self.scores[ended] = 0
 
     def _pull(self, pause: float = 0) -> None:
@@ -140,7 +152,8 @@ class Actor(Role):
     def _epsilon(self, stamp: Stamp) -> float | np.ndarray:
         agent, envs = self.settings.agent, self.envs.count
         # Until the first reward all values are equal, and their errors would make a policy that stays put.
-        if stamp.updates == 0 or (agent.bursts and not stamp.rewarded):
+        untrained = stamp.updates == 0 and not self.settings.run.start_from
+        if untrained or (agent.bursts and not stamp.rewarded):
             return 1.0
         if agent.exploration == "decay":
             return ramp(1.0, agent.epsilon_final, stamp.env_steps, agent.epsilon_steps)

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 
 from rainbowx_actors.envs.step import Step
 from rainbowx_agent.acting import Choice
+from rainbowx_agent.heads.objective import LossBatch, make_objective, require_sound_priorities
 from rainbowx_agent.network import Network
 from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.messages import TRANSITION, Block
 from rainbowx_core.settings import Settings
+from rainbowx_core.spec import Spec
 
 
 class BlockBuilder:
@@ -21,12 +23,13 @@ class BlockBuilder:
     The outputs that the actor computed to act are kept, so initial priorities need no second forward pass.
     """
 
-    def __init__(self, settings: Settings, envs: int, frame_bytes: int, atoms: int) -> None:
+    def __init__(self, settings: Settings, envs: int, spec: Spec, atoms: int) -> None:
         self.settings = settings
+        self.objective = make_objective(settings.agent)
         self.steps, self.n_step = settings.actor.block_steps, settings.agent.n_step
         self.lead = settings.env.frame_stack - 1  # frames of history before a block's first step
         span = self.steps + self.n_step
-        self.frames = np.zeros((envs, self.lead + span, frame_bytes), np.uint8)
+        self.frames = np.zeros((envs, self.lead + span, spec.frame_bytes), np.uint8)
         self.columns = np.zeros(
             (envs, span),
             [
@@ -41,6 +44,7 @@ class BlockBuilder:
                 ("taken", "f4", (atoms,)),  # the outputs for the action taken
                 ("best", "f4", (atoms,)),  # for the greedy action
                 ("final_best", "f4", (atoms,)),  # where truncated, for the greedy action in the last observation
+                ("outputs", "f4", (spec.actions if settings.agent.loss else 0, atoms)),  # only a user's loss reads all
             ],
         )
         self.final_frames: dict[tuple[int, int], np.ndarray] = {}  # by env and step, where truncated
@@ -64,6 +68,8 @@ class BlockBuilder:
         now["action"], now["history"] = choice.actions, self._history
         now["random"] = choice.actions != choice.greedy
         now["taken"], now["best"] = choice.outputs_for(choice.actions), choice.outputs_for(choice.greedy)
+        if self.settings.agent.loss:
+            now["outputs"] = choice.outputs
         now["reward"] = step.rewards.clip(-1, 1) if env.clip_rewards else step.rewards
         now["terminal"] = step.terminated | step.life_lost if env.terminal_on_life_loss else step.terminated
         now["truncated"], now["completed"], now["idle"] = step.truncated, step.completed, step.idle
@@ -81,15 +87,9 @@ class BlockBuilder:
         if not real.any():
             self._carry_over()
             return None
-        transitions, bootstrap, taken = (
-            x[real] for x in (*self._transitions(), self.columns["taken"][:, : self.steps])
-        )
+        transitions, bootstrap = (array[real] for array in self._transitions())
         if self.settings.agent.prioritized:
-            arrays = (taken, bootstrap, transitions["reward"], transitions["discount"])
-            tensors = (torch.from_numpy(array.copy()).to(network.device) for array in arrays)
-            priorities = network.head.loss_and_priority(*tensors)[1].cpu().numpy()
-            if network.head.adapts and not network.head.fitted.any():
-                priorities = priorities.clip(max=1)  # large rewards must not crowd the others out of the first fit
+            priorities = self._priorities(network, real, transitions, bootstrap)
         else:
             priorities = np.ones(transitions.size, np.float32)
 
@@ -103,6 +103,23 @@ class BlockBuilder:
         self.blocks += 1
         block = Block(compressed, len(frames), transitions.tobytes(), priorities.tobytes(), episodes=episodes)
         return replace(block, checksum=block.expected_checksum(), sender=self.id, number=self.blocks, updates=updates)
+
+    def _priorities(
+        self, network: Network, real: np.ndarray, transitions: np.ndarray, bootstrap: np.ndarray
+    ) -> np.ndarray:
+        def tensor(array: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(array.copy()).to(network.device)
+
+        taken, outputs = (tensor(self.columns[name][:, : self.steps][real]) for name in ("taken", "outputs"))
+        reward, discount, action = (tensor(transitions[name]) for name in ("reward", "discount", "action"))
+        masks = network.spec.legal(self.frames[:, self.lead : self.lead + self.steps])
+        legal = None if masks is None else tensor(masks[real])
+        batch = LossBatch(network.head, taken, tensor(bootstrap), reward, discount, action.long(), outputs, legal)
+        priorities = self.objective(batch).priorities.cpu()
+        require_sound_priorities(priorities, self.settings.agent)
+        if network.head.adapts and not network.head.fitted.any():
+            priorities = priorities.clamp(max=1)  # large rewards must not crowd the others out of the first fit
+        return priorities.numpy()
 
     def _transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """The block's transitions, and the outputs that each bootstraps from."""

@@ -9,6 +9,7 @@ import numpy as np
 from rainbowx_actors.envs.step import Vector
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_core.settings import Settings
+from rainbowx_core.user_metrics import Means
 
 
 @dataclass
@@ -16,6 +17,7 @@ class Episodes:
     returns: list[float] = field(default_factory=list)  # raw
     lengths: list[int] = field(default_factory=list)
     cut_short: int = 0  # by eval.max_episode_steps
+    info: Means = field(default_factory=Means)  # of their last steps
 
     @property
     def mean(self) -> float:
@@ -46,9 +48,13 @@ def play(
             scores[playing] += step.rewards[playing]
             lengths[playing] += 1
             policy.observe(step.frames, step.ended)
+            for row in playing[step.ended[playing]].tolist():
+                episodes.info.add(step.info(row))
             playing = playing[~step.ended[playing]]
             if not len(playing):
                 break
+        for row in playing.tolist():
+            episodes.info.add(step.info(row))
         episodes.returns += scores.tolist()
         episodes.lengths += lengths.tolist()
         episodes.cut_short += len(playing)

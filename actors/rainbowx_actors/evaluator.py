@@ -61,6 +61,8 @@ class Evaluator(Role):
         self.finished = self.finished and stamp.final  # the learner may have been started again
         if stamp.final:
             return not self.finished
+        if self.settings.run.start_from and not (self.stamp or self.plan.launch):
+            return True  # so that the weights which the run starts with are the ones to beat
         settings = self.settings.eval
         due: float = self.evaluated_at + settings.every_steps
         if settings.share:  # until one has been played, training's episodes say what it will cost
@@ -80,7 +82,8 @@ class Evaluator(Role):
             # own repeat of them would reach it too. Two means differ by √2 times the error of one.
             episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
             confirmed = episodes.mean - 2**0.5 * margin(episodes.returns, 0.975) >= goal
-        while not self.channel.send(Evaluation(weights, episodes.returns, confirmed, episodes.cut_short), timeout=0.1):
+        result = Evaluation(weights, episodes.returns, confirmed, episodes.cut_short, episodes.info.means())
+        while not self.channel.send(result, timeout=0.1):
             yield True
         if self.camera and not confirmed:
             self.camera.offer(weights, statistics.fmean(episodes.lengths))

@@ -14,7 +14,7 @@ from rainbowx_core.run_folder import FORMAT
 from rainbowx_core.settings import AgentSettings
 
 
-def encode(tensors: dict[str, Tensor]) -> bytes:
+def encode(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     """Refuses what is not finite."""
     copies = {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
@@ -22,7 +22,7 @@ def encode(tensors: dict[str, Tensor]) -> bytes:
     for name, tensor in copies.items():
         if tensor.is_floating_point() and tensor.numel() and not all(edge.isfinite() for edge in tensor.aminmax()):
             raise RainbowxError(f"Training diverged: {name} is not finite. Try a lower learner.learning_rate.")
-    return safetensors.torch.save(copies | {"format": torch.tensor(FORMAT)})
+    return safetensors.torch.save(copies | {"format": torch.tensor(FORMAT)}, metadata)
 
 
 def decode(data: bytes, agent: AgentSettings) -> dict[str, Tensor]:

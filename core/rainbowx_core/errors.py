@@ -11,6 +11,10 @@ class RainbowxError(Exception):
     """A failure that names its cause. The command line prints it without a traceback."""
 
 
+class CallbackError(RainbowxError):
+    """Its cause is what a callback raised, which a caller in Python gets in its place."""
+
+
 def describe(error: BaseException) -> str:
     return str(error) if isinstance(error, RainbowxError) else f"{type(error).__name__}: {error}"
 
@@ -30,7 +34,9 @@ def blame(culprit: str) -> Iterator[None]:
     except RainbowxError:
         raise
     except (Exception, SystemExit) as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise RainbowxError(
-            f"{culprit} raised {type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"
-        ) from error
+        raise RainbowxError(accusation(culprit, error)) from error
+
+
+def accusation(culprit: str, error: BaseException) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{culprit} raised {type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})"

@@ -7,6 +7,9 @@ from typing import Any
 
 from rainbowx_core.errors import RainbowxError, blame
 
+# The name of a function that no other process can import.
+UNNAMED = "<function>"
+
 
 def search_folders(*folders: str) -> None:
     """Let imports find modules in `folders`. They go last, so that a stray `random.py` there shadows nothing."""
@@ -28,8 +31,8 @@ def is_findable(module: str) -> bool:
     return top != "__main__" and any(finder.find_spec(top, None) for finder in sys.meta_path)
 
 
-def importable_name(function: Any) -> str | None:
-    """`module:name`, if another process will find the function by it."""
+def name_of(function: Any) -> str:
+    """`module:name` if another process will find the function by it, and otherwise UNNAMED."""
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     found = getattr(sys.modules.get(module), name, None) is function
-    return f"{module}:{name}" if found and is_findable(module) else None
+    return f"{module}:{name}" if found and is_findable(module) else UNNAMED

@@ -8,7 +8,7 @@ import numpy as np
 
 from rainbowx_core.spec import Spec
 
-PROTOCOL = 3
+PROTOCOL = 4
 
 TRANSITION = np.dtype(
     [
@@ -99,6 +99,27 @@ class Evaluation(Message, frozen=True):
     returns: list[float]
     confirmed: bool  # these are fresh episodes, and they confirm `run.until_return`
     cut_short: int = 0  # of the episodes, by eval.max_episode_steps
+    info: dict[str, float] = {}  # means, of the episodes' last steps
+
+
+class Milestone(Message, frozen=True):
+    """The weights to keep for a multiple of checkpoint.keep_every_steps."""
+
+    step: int
+    weights: Weights
+
+
+class EnvCall(Message, frozen=True):
+    """A method to call on every training environment. Each is published under its number, counted from 0."""
+
+    method: str  # empty once the call has failed
+    args: list[Any] = []  # both as rainbowx_core.arguments encodes them
+    kwargs: dict[str, Any] = {}
+
+
+class FailedCall(Message, frozen=True):
+    number: int
+    cause: str
 
 
 class Clip(Message, frozen=True):
@@ -144,6 +165,7 @@ class Report(Message, frozen=True):
     returns: list[float]  # of the training episodes that ended since the last report
     finished: bool
     device: str = ""  # the learner's
+    infos: list[dict[str, float]] = []  # of the last steps of the latest of those episodes
 
 
 class Roster(Message, frozen=True):
@@ -160,6 +182,17 @@ class Roster(Message, frozen=True):
         if index < self.started:
             return index
         return self.started + self.joined.index(index) if index in self.joined else None
+
+
+class Ledger(msgspec.Struct, frozen=True):
+    """The run's totals when its batch size, ratio or warm-up last changed. The new values count from there."""
+
+    env_steps: int = 0
+    updates: int = 0
+    samples: int = 0
+
+    def samples_after(self, updates: int, batch_size: int) -> int:
+        return self.samples + (updates - self.updates) * batch_size
 
 
 # While `finishing`, only the evaluator goes on, to play the final weights. A `stopped` run may be resumed.
@@ -183,3 +216,5 @@ class Plan(Message, frozen=True):
     beat: float = 0  # changes for as long as the coordinator lives
     takes_turns: bool = False  # the one actor also evaluates, since the evaluator can have no copy of its own
     can_film: bool = False  # there is room for one more copy, and the environment is a single one
+    takes_calls: bool = False  # a callback may call methods of the environments
+    ledger: Ledger = Ledger()

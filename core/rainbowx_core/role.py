@@ -5,7 +5,7 @@ import socket
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 
 import numpy as np
 import psutil
@@ -13,6 +13,7 @@ import psutil
 from rainbowx_core.messages import Event, Identity, Plan, Report
 from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel
+from rainbowx_core.user_metrics import RECENT_EPISODES, Numbers
 
 HEARTBEAT_SECONDS = 0.5
 
@@ -36,6 +37,7 @@ class Role(ABC):
         self.counters: dict[str, float] = defaultdict(float)
         self.gauges: dict[str, float] = {}
         self.returns: list[float] = []
+        self.infos: deque[Numbers] = deque(maxlen=RECENT_EPISODES)
         self.finished = False  # it has nothing more to do in this run
         self.device_name = ""
         self._started = time.monotonic()
@@ -67,11 +69,12 @@ class Role(ABC):
     def report(self) -> None:
         counters = self.counters | {"dropped_messages": self.channel.dropped, "cpu_seconds": time.process_time()}
         gauges = self.gauges | {"memory_bytes": psutil.Process().memory_info().rss}
-        place = socket.gethostname(), os.getpid()
+        host, pid = socket.gethostname(), os.getpid()
         clock = time.monotonic() - self._started
-        report = Report(self.identity, *place, clock, counters, gauges, self.returns, self.finished, self.device_name)
-        if self.channel.send(report):
+        news = self.returns, self.finished, self.device_name, list(self.infos)
+        if self.channel.send(Report(self.identity, host, pid, clock, counters, gauges, *news)):
             self.returns = []
+            self.infos.clear()
         self._report_at = time.monotonic() + HEARTBEAT_SECONDS
 
     def warn(self, text: str) -> None:

@@ -14,10 +14,11 @@ import safetensors
 import tomli_w
 
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.messages import Ledger
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
-FORMAT = 3
+FORMAT = 4
 LABELS = "labels.json"  # beside a study's run folders
 
 
@@ -29,6 +30,8 @@ class Manifest(msgspec.Struct, frozen=True):
     asked: dict[str, Any]  # the settings that the user chose, by dotted key
     fitted: dict[str, int]  # those that followed from the hardware of the last launch
     shared_envs: int | None  # the environments that the actors divide between them, if they do
+    fingerprints: dict[str, list[str]] = {}  # of environments that have no name, by the key that would hold it
+    ledger: Ledger = Ledger()
 
 
 # What a config.toml of format 1 means where it is silent, and today's default is another.
@@ -66,7 +69,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     """Of a safetensors file. This also checks that the file has its full length."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return file.metadata()
+            return file.metadata() or {}
     except (OSError, safetensors.SafetensorError) as error:
         raise RainbowxError(f"{path} is damaged ({error})") from error
 
@@ -114,6 +117,8 @@ class RunFolder:
         self.clip = self.path / "episode.gif"
         self.tensorboard = self.path / "tensorboard"
         self.best = self.path / "best.safetensors"
+        self.weights = self.path / "weights"
+        self.calls = self.path / "calls.jsonl"
         self.logs = self.path / "logs"
 
     def claim(self) -> bool:
@@ -133,6 +138,13 @@ class RunFolder:
         """Leave it empty again, when the run could not begin."""
         shutil.rmtree(self.logs, ignore_errors=True)
         self.config.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)
+
+    def weights_at(self, step: int) -> Path:
+        return self.weights / f"{step}.safetensors"
+
+    def kept_steps(self) -> list[int]:
+        return sorted(int(path.stem) for path in self.weights.glob("*.safetensors") if path.stem.isdecimal())
 
     def write_start(self, settings: Settings, manifest: Manifest) -> None:
         write_atomically(self.config, tomli_w.dumps(settings.to_tables()).encode())

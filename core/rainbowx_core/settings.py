@@ -54,6 +54,8 @@ class RunSettings(Section):
     steps: Count | None = setting(None, "End after this many agent steps.")
     minutes: Positive | None = setting(None, "End this many minutes after the start.")
     until_return: float | None = setting(None, "End when the mean evaluation return is confirmed to reach this.")
+    start_from: str | None = setting(None, "A run folder whose best weights and input statistics this run starts with.")
+    callbacks: list[str] = setting([], "Each is `module:function`, and is called with the run's progress.")
 
 
 class Wrapper(Section):
@@ -99,6 +101,7 @@ class AgentSettings(Section):
     hidden: Count = setting(128, "Units in each dense layer, per stream.", le=16384)
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
+    loss: str | None = setting(None, "Your own loss, as `module:callable`.")
     convolutions: Literal["nature", "small", "coarse", "impala"] = setting(
         "nature",
         "For images: DQN's, data-efficient Rainbow's two `small` ones, two `coarse` ones on an image of half the "
@@ -190,6 +193,8 @@ class EvalSettings(Section):
     enabled: bool = setting(
         True, "If false, nothing is evaluated during training, and the latest weights are the best."
     )
+    env: str | None = setting(None, "Another environment to evaluate on, named as `env.id` is.")
+    kwargs: Arguments = setting({}, "Replace those in `env.kwargs` for evaluation. `eval.env` is given only these.")
     every_steps: Count = setting(2_500, "The fewest training steps between evaluations.")
     share: float = setting(
         0.0, "They are spaced out to play about this many steps per training step; 0 sets no such limit.", ge=0
@@ -204,6 +209,7 @@ class EvalSettings(Section):
 
 class CheckpointSettings(Section):
     every_seconds: Positive = setting(60.0, "Seconds between checkpoints. One is also written when the run ends.")
+    keep_every_steps: Count | None = setting(None, "Also keep the weights at these intervals, under `weights/`.")
     replay: bool = setting(True, "Keep a snapshot of the replay, with its priorities, in the run folder.")
 
 
@@ -236,6 +242,16 @@ class Settings(Section):
         if self.run.until_return is not None and not self.eval.enabled:
             raise ValueError("run.until_return is judged by evaluation, and eval.enabled is false")
         return self
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether scores are earned on another environment than that of training."""
+        return bool(self.eval.env or self.eval.kwargs)
+
+    @property
+    def scored_env(self) -> EnvSettings:
+        kwargs = ({} if self.eval.env else self.env.kwargs) | self.eval.kwargs
+        return self.env.model_copy(update={"id": self.eval.env or self.env.id, "kwargs": kwargs})
 
     def unused(self) -> dict[str, str]:
         """The keys that have no effect under the current switches, each with the reason."""
@@ -274,6 +290,14 @@ KEYS = {
     for section, table in Settings.model_fields.items()
     for key, field in table.annotation.model_fields.items()  # type: ignore[union-attr]
 }
+
+# All that a network's tensors and their meaning depend on.
+NETWORK_KEYS = (
+    *(f"env.{name}" for name in ("frame_stack", "clip_rewards", "normalize", "statistics")),
+    *(f"agent.{name}" for name in ("linear", "dueling", "noisy", "munchausen", "hidden", "layer_norm", "torso")),
+    *(f"agent.{name}" for name in ("convolutions", "impala_width", "impala_norm", "distributional", "distribution")),
+    *(f"agent.{name}" for name in ("quantiles", "value_scale", "atoms", "support")),
+)
 
 
 def ramp(start: float, end: float, steps: int, over: int) -> float:

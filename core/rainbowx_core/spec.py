@@ -106,6 +106,20 @@ def _aligned(nbytes: int) -> int:
     return -(-nbytes // 8) * 8
 
 
+def _copy(leaf: Leaf, value: np.ndarray, place: np.ndarray) -> None:
+    if value.shape != place.shape:
+        raise RainbowxError(f"{leaf.name} has shape {value.shape}, but {place.shape} is expected.")
+    if value.dtype == place.dtype:
+        place[...] = value
+        return
+    if value.dtype.kind in "biuf":
+        with np.errstate(invalid="ignore", over="ignore"):
+            place[...] = value
+        if place.dtype.kind == "f" or np.array_equal(place, value):
+            return
+    raise RainbowxError(f"{leaf.name} holds {value.dtype} values that its space's {leaf.dtype} cannot hold.")
+
+
 class FrameBuffer:
     """Some frames that observations are copied into, exactly or not at all."""
 
@@ -117,21 +131,14 @@ class FrameBuffer:
             for leaf, offset in zip(spec.leaves, spec.offsets, strict=False)
         ]
 
-    def write(self, row: int | slice, observation: Any) -> None:
+    def write(self, row: int, observation: Any) -> None:
         for leaf, column in self.columns:
-            value = leaf.find(observation)
-            shape = leaf.shape if isinstance(row, int) else column[row].shape
-            if value.shape != shape:
-                raise RainbowxError(f"{leaf.name} has shape {value.shape}, but {shape} is expected.")
-            if value.dtype == column.dtype:
-                column[row] = value
-                continue
-            if value.dtype.kind in "biuf":
-                with np.errstate(invalid="ignore", over="ignore"):
-                    column[row] = value
-                if column.dtype.kind == "f" or np.array_equal(column[row], value):
-                    continue
-            raise RainbowxError(f"{leaf.name} holds {value.dtype} values that its space's {leaf.dtype} cannot hold.")
+            _copy(leaf, leaf.find(observation), column[row, ...])
+
+    def write_all(self, observations: Any, axes: tuple[int, ...]) -> None:
+        """Each of their arrays has these `axes` before its own shape."""
+        for leaf, column in self.columns:
+            _copy(leaf, leaf.find(observations), column.reshape(axes + leaf.shape, copy=False))
 
     def write_mask(self, row: int, mask: Any, *, final: bool = False) -> None:
         """A `final` observation is never acted on, so its mask may be empty or absent: then every action counts."""

@@ -16,6 +16,8 @@ QUEUE_LIMITS: dict[type[Message], int] = {
     messages.Request: 4,
     messages.Reply: 4,
     messages.Evaluation: 4,
+    messages.Milestone: 4,
+    messages.FailedCall: 4,
     messages.Clip: 2,
     messages.Event: 1024,
     messages.Report: 8192,
@@ -82,6 +84,13 @@ class Channel:
 
     def latest[M: Message](self, kind: type[M], version: str | None = None) -> M | None:
         data = self._timed(self.transport.get, kind.__name__, version)
+        return self._decode(data, kind) if data else None
+
+    def publish_numbered(self, message: Message, number: int) -> None:
+        self._timed(self.transport.put, f"{type(message).__name__}:{number}", self._encode(message))
+
+    def numbered[M: Message](self, kind: type[M], number: int) -> M | None:
+        data = self._timed(self.transport.get, f"{kind.__name__}:{number}")
         return self._decode(data, kind) if data else None
 
     def publish_weights(self, weights: Weights) -> None:

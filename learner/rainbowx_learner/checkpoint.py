@@ -4,13 +4,15 @@ import torch
 
 from rainbowx_agent import weights
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.weights_files import describe_network
 from rainbowx_learner.update import Update
 
 
 def dump(update: Update, updates: int, env_steps: int) -> bytes:
     """Refuses weights that could not be broadcast, since no run could go on from them."""
     update.online.pack()
-    return weights.encode(update.state() | {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)})
+    counters = {"updates": torch.tensor(updates), "env_steps": torch.tensor(env_steps)}
+    return weights.encode(update.state() | counters, describe_network(update.settings, update.spec))
 
 
 def restore(update: Update, data: bytes) -> tuple[int, int]:

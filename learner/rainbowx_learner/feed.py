@@ -13,6 +13,7 @@ import zstandard
 from torch import Tensor
 
 from rainbowx_agent.devices import upload
+from rainbowx_agent.heads.objective import require_sound_priorities
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION, Frames, Plan, Reply, Request
 from rainbowx_core.settings import Settings
@@ -111,7 +112,9 @@ class Feed:
     def _ask_next(self, reply: Reply) -> None:
         keys, priorities = b"", b""
         if self._handed_out and self.settings.agent.prioritized:
-            keys, priorities = self._handed_out[0], self._handed_out[1].cpu().numpy().tobytes()
+            keys, values = self._handed_out[0], self._handed_out[1].cpu()
+            require_sound_priorities(values, self.settings.agent)
+            priorities = values.numpy().tobytes()
         held = self.settings.learner.batches_per_request if reply.keys else 0
         self._request = Request(reply.number + 1, reply.replay, self.ring.cursor, self.updates, keys, priorities, held)
         self._ask()

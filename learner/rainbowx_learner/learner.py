@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,11 +13,12 @@ from rainbowx_agent.devices import find_device
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Event, Identity, Plan, Stamp, Weights
+from rainbowx_core.messages import Event, Identity, Milestone, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import ramp
 from rainbowx_core.transport import Channel
+from rainbowx_core.user_metrics import LOSS, numbers_in, prefixed
 from rainbowx_learner import checkpoint
 from rainbowx_learner.feed import Batches, Feed
 from rainbowx_learner.update import Update
@@ -56,6 +58,8 @@ class Learner(Role):
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._saved_at = time.monotonic()
         self._clipping_told = False
+        self._kept_at = env_steps
+        self._milestones: deque[Milestone] = deque()  # not sent yet
         self._publish()
 
     @property
@@ -65,8 +69,9 @@ class Learner(Role):
     @plain_torch(gradients=True)
     def step(self, timeout: float) -> bool:
         batches = self.feed.take(timeout)
+        self._keep_milestone()
         if batches is None:
-            if self._has_finished() and not self.finished:
+            if self._has_finished() and not (self.finished or self._milestones):
                 self._save()  # first, so that a run never ends on updates that could still be lost
                 self.finished = True
             return False
@@ -88,6 +93,7 @@ class Learner(Role):
     def close(self) -> None:
         if not self.finished:
             self._save()
+        self._keep_milestone()
         self._publish(final=True)
 
     def _has_finished(self) -> bool:
@@ -116,11 +122,23 @@ class Learner(Role):
             for module, values in zip(self.update.online.input_modules, leaves, strict=True):
                 module.observe(values)
 
-    def _publish(self, final: bool = False) -> None:
-        start = time.monotonic()
+    def _keep_milestone(self) -> None:
+        """The coordinator writes it, since the run folder may be on another host. A full queue only delays it."""
+        every, steps = self.settings.checkpoint.keep_every_steps, self.feed.env_steps
+        if every and steps // every > self._kept_at // every:
+            self._milestones.append(Milestone(steps // every * every, self._current_weights()))
+            self._kept_at = steps
+        while self._milestones and self.channel.send(self._milestones[0]):
+            self._milestones.popleft()
+
+    def _current_weights(self, final: bool = False) -> Weights:
         feed = self.feed
         stamp = Stamp(uuid.uuid4().hex, self.updates, feed.env_steps, final, self.value_scale.rewarded, feed.episodes)
-        self._weights = Weights(stamp, self.update.online.pack())
+        return Weights(stamp, self.update.online.pack())
+
+    def _publish(self, final: bool = False) -> None:
+        start = time.monotonic()
+        self._weights = self._current_weights(final)
         self.channel.publish_weights(self._weights)
         self.counters["broadcasts"] += 1
         self._publish_after_updates = self.updates + self.settings.learner.publish_every_updates
@@ -150,7 +168,9 @@ class Learner(Role):
         if not self.counters.get("updates"):
             return
         if not update.loss.isfinite():
-            raise RainbowxError("Training diverged: the loss is not finite. Try a lower learner.learning_rate.")
+            remedy = f"Check '{self.settings.agent.loss}', or try" if self.settings.agent.loss else "Try"
+            raise RainbowxError(f"Training diverged: the loss is not finite. {remedy} a lower learner.learning_rate.")
+        gauges |= prefixed(numbers_in(update.metrics), LOSS)
         gauges["loss"], gauges["priority_mean"] = update.loss.item(), update.priorities.mean().item()
         gauges["q_mean"] = update.online.head.q_values(update.taken).mean().item()
         self._measure_clipping()

@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from rainbowx_agent.heads.objective import LossBatch, make_objective
 from rainbowx_agent.losses import munchausen, select
 from rainbowx_agent.network import Draw, Network
+from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec
+from rainbowx_core.user_metrics import MOST_NAMES
 
 
 class Update:
@@ -22,6 +25,7 @@ class Update:
     def __init__(self, settings: Settings, spec: Spec, device: torch.device) -> None:
         self.settings = settings
         self.spec = spec
+        self.objective = make_objective(settings.agent)
         self.online = Network(settings, spec).to(device)
         self.bf16 = self.online.suits_bf16(settings.learner.precision)
         self.target = copy.deepcopy(self.online).requires_grad_(False)
@@ -42,6 +46,7 @@ class Update:
         self.loss = torch.zeros((), device=device)
         self.taken = torch.zeros(size, self.online.head.atoms, device=device)  # the outputs for the actions taken
         self.bootstrap = torch.zeros_like(self.taken)  # and those bootstrapped from
+        self.metrics: dict[str, Tensor] = {}  # of the user's loss, made before any capture
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> None:
@@ -56,8 +61,10 @@ class Update:
         inputs = online.prepare_frames(self.stacks[0], self.bf16)
         reward, bootstrap = self._bootstrap(noisy, inputs)
         levels = online.head.draw_levels(len(action))
-        taken = select(online(inputs, noisy, self.bf16, levels), action.long())
-        losses, priorities = online.head.loss_and_priority(taken, bootstrap, reward, discount, levels)
+        outputs, action = online(inputs, noisy, self.bf16, levels), action.long()
+        taken, legal = select(outputs, action), self.spec.legal(self.stacks[0, :, -1])
+        batch = LossBatch(online.head, taken, bootstrap, reward, discount, action, outputs, legal, levels)
+        losses, priorities, metrics = self.objective(batch)
         loss = (losses * weight).mean()
         loss.backward()
         with torch.no_grad():
@@ -66,6 +73,11 @@ class Update:
             self.loss.copy_(loss)
             self.taken.copy_(taken)
             self.bootstrap.copy_(bootstrap)
+            for name, value in metrics.items():
+                if name not in self.metrics and len(self.metrics) < MOST_NAMES:
+                    self.metrics[name] = torch.zeros_like(self.loss)
+                if name in self.metrics:
+                    self.metrics[name].copy_(value)
 
     def copy_to_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
@@ -144,7 +156,15 @@ class Update:
                 self.compute()
         torch.cuda.current_stream().wait_stream(stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
-            self.compute()
+        try:
+            with torch.cuda.graph(graph, stream=stream):
+                self.compute()
+        except (RuntimeError, RainbowxError) as error:
+            if not (name := self.settings.agent.loss):
+                raise
+            raise RainbowxError(
+                f"The update with the loss '{name}' could not be captured for the GPU. A loss must not read a tensor's "
+                f"values, as with .item() or `if`, nor copy from the host. {error.__context__ or error}"
+            ) from error
         self.load_state(before)
         return graph

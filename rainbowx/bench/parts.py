@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rainbowx.bench.rig import Rig, per_second
 from rainbowx.launch.execute import execute
+from rainbowx.launch.functions import NO_FUNCTIONS
 from rainbowx.launch.site import Launch, ThisMachine
 from rainbowx.launch.user_code import UserCode
 from rainbowx.transports.memory import MemoryTransport
@@ -167,7 +168,7 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
             rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
-    code, site = UserCode(None, False, launch.tell), ThisMachine(launch, rig.scratch)
+    code, site = UserCode(NO_FUNCTIONS, False, launch.tell), ThisMachine(launch, rig.scratch)
     with closing(launch.forks):
         summary = execute(run, code, launch, site, lambda: run.create_folder(rig.scratch / "run"))
     if not rows or rows[0] == rows[-1]:

@@ -1,18 +1,20 @@
 """Publishes the run's plan, gathers what the roles report, and decides when the run ends."""
 
 import time
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from rainbowx.control import caveats
+from rainbowx.control.callbacks import Callbacks
 from rainbowx.control.records import Records
 from rainbowx.control.tally import Tally
 from rainbowx.prepare.run import Run
 from rainbowx_core import messages
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Clip, Evaluation, Event, Message, Phase, Plan, Report
+from rainbowx_core.messages import Clip, Evaluation, Event, FailedCall, Message, Milestone, Phase, Plan, Report
 from rainbowx_core.run_folder import read_records
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
@@ -28,15 +30,20 @@ QUEUES: dict[str, type[Message]] = {
 
 
 class Coordinator:
-    def __init__(self, run: Run, channel: Channel, records: Records, *, shared: bool) -> None:
+    def __init__(self, run: Run, channel: Channel, records: Records, callbacks: Callbacks, *, shared: bool) -> None:
         """With `shared`, the dashboard's data is published too, for pages that attach from elsewhere."""
         self.run = run
         self.channel = channel
         self.records = records
+        self.callbacks = callbacks
+        self.env_calls = callbacks.env_calls
         self.shared = shared
         self.before = (read_records(run.folder.metrics, most=2) or [{}])[-1]
-        self.tally = Tally(run.settings, run.probe.atari, self.before)
+        if records.best_return is None:  # any earlier one has been retired
+            self.before.pop("best_return", None)
+        self.tally = Tally(run.settings, run.probe.atari, self.before, run.ledger)
         self.plan = run.plan(run.name, self.before.get("launch", -1) + 1, str(run.folder.path))
+        self.plan = replace(self.plan, takes_calls=bool(callbacks.callbacks or self.env_calls.calls))
         self.device = str(run.hardware.device)  # on a cluster, only the learner knows its card
         self.started_actors = 0
         self.stop_reason: str | None = None
@@ -49,7 +56,8 @@ class Coordinator:
         self._dropped_told = self.tally.values["dropped_messages"]
         self._last_evaluation = ""
         self.evaluated_updates = 0  # behind the weights of the latest evaluation
-        self._cut_told = False
+        self._cut_told = self._names_told = False
+        self._new_evaluations: list[dict[str, Any]] = []  # for the callbacks
         self._announce()
 
     @property
@@ -58,23 +66,27 @@ class Coordinator:
 
     def tick(self, timeout: float = 0) -> None:
         """Take in what has arrived, waiting up to `timeout` for the first of it."""
-        kinds: list[type[Message]] = [Evaluation, Clip, Event, Report]
+        kinds: list[type[Message]] = [Milestone, FailedCall, Evaluation, Clip, Event, Report]
         deadline = time.monotonic() + timeout + 0.2
         while time.monotonic() < deadline and (message := self.channel.receive(kinds, timeout)):
             self._take(message)
             timeout = 0
         minutes = self.run.settings.run.minutes
-        if self.tally.has_finished("learner"):
+        self.env_calls.publish_new(self.channel)
+        if self.callbacks.stop_asked:
+            self.end("callback")
+        elif self.tally.has_finished("learner"):
             self.end("steps")
         elif minutes and self.run.seconds >= 60 * minutes:
             self.end("minutes")
-        if time.monotonic() >= self._write_at:
+        if time.monotonic() >= self._write_at or self._new_evaluations:
             self._write_at = time.monotonic() + 1
             self._check_transport()
             self._announce()
             self._write()
             self._share_page()
         self.records.check(self.wall_seconds)
+        self.callbacks.check()
 
     def seat_actors(self, started: int) -> None:
         """Call before the launcher starts its actors, and before it starts more."""
@@ -119,7 +131,6 @@ class Coordinator:
         return summary
 
     def _take(self, message: Message) -> None:
-        values = self.tally.values
         match message:
             case Report():
                 if loss := self.tally.add(message, self.plan.launch):
@@ -128,19 +139,15 @@ class Coordinator:
                     self.device = message.device
                     self.tell(Event("notice", f"Device: {self.device}."))
             case Evaluation(weights=weights) if weights.stamp.version == self._last_evaluation:
-                values["dropped_messages"] += 1
+                self.tally.values["dropped_messages"] += 1
             case Evaluation() if self.stop_reason == "until_return":
                 pass  # the confirmed weights stay the best
             case Evaluation():
-                self._last_evaluation = message.weights.stamp.version
-                values["eval_return"] = self.records.evaluation(message, self.wall_seconds)
-                values["best_return"] = self.records.best_return or 0.0
-                self.evaluated_updates = message.weights.stamp.updates
-                if message.cut_short and not self._cut_told:
-                    self._cut_told = True
-                    self.tell(Event("warning", caveats.cut_episodes(message, self.run.settings)))
-                if message.confirmed:
-                    self.end("until_return")
+                self._take_evaluation(message)
+            case Milestone():
+                self.records.milestone(message)
+            case FailedCall() if method := self.env_calls.withdraw(message.number):
+                raise RainbowxError(f"call_envs('{method}') failed, and is left out on a resume. {message.cause}")
             case Clip():
                 self.records.write(self.run.folder.clip, message.gif)
                 self.clip = {"env_steps": message.env_steps, "score": message.score}
@@ -153,6 +160,19 @@ class Coordinator:
                 raise RainbowxError(message.text)
             case Event():
                 self.tell(message)
+
+    def _take_evaluation(self, evaluation: Evaluation) -> None:
+        stamp, row = evaluation.weights.stamp, self.records.evaluation(evaluation, self.wall_seconds)
+        self._last_evaluation, self.evaluated_updates = stamp.version, stamp.updates
+        self.tally.values |= {"eval_return": row["mean_return"], "best_return": self.records.best_return or 0.0}
+        self.tally.eval_info.add(evaluation.info)
+        if self.callbacks.callbacks:
+            self._new_evaluations.append(row)
+        if evaluation.cut_short and not self._cut_told:
+            self._cut_told = True
+            self.tell(Event("warning", caveats.cut_episodes(evaluation, self.run.settings)))
+        if evaluation.confirmed:
+            self.end("until_return")
 
     def _check_transport(self) -> None:
         """The last plan is always there, unless the server is away, refuses writes or has lost its data."""
@@ -171,6 +191,7 @@ class Coordinator:
     def _announce(self) -> None:
         totals = {name: int(self.tally.values[name]) for name in ("env_steps", "episodes")}
         self.plan = replace(self.plan, beat=time.time(), **totals)
+        self.env_calls.publish_lost(self.channel)  # first, for actors that start on seeing the plan
         self.channel.publish(self.plan)
         self.channel.publish(self.tally.roster(self.started_actors))
 
@@ -182,6 +203,9 @@ class Coordinator:
         if row["dropped_messages"] > self._dropped_told:
             count, self._dropped_told = row["dropped_messages"] - self._dropped_told, row["dropped_messages"]
             self.tell(Event("info", f"Dropped {count} repeated, malformed or foreign message{'s' * (count > 1)}."))
+        if tally.info.left_out is not None and not self._names_told:
+            self._names_told = True
+            self.tell(Event("warning", caveats.too_many_names(tally.info.left_out)))
         table = tally.table(with_departed=self.plan.phase != "running")
         bottleneck, advice = diagnose(row, table, run.settings, transport_away=self._transport_away)
         self.row = {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
@@ -191,6 +215,8 @@ class Coordinator:
             "launch": self.plan.launch,
         }
         self.records.metrics(self.row, last)
+        self.records.once_written(partial(self.callbacks.offer, self.row, self._new_evaluations))
+        self._new_evaluations = []
 
         settings, events = run.settings, list(self.records.events)
         about = (run.name, settings.env.id, settings.agent.name, self.plan.phase, self.stop_reason)

@@ -3,18 +3,18 @@
 import statistics
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import msgspec
-import safetensors.numpy
 
 from rainbowx.control.sinks import SinkThread
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Evaluation, Event
+from rainbowx_core.messages import Evaluation, Event, Milestone
 from rainbowx_core.run_folder import RunFolder, read_metadata, read_records, write_atomically
 from rainbowx_core.sink import Row, Sink
+from rainbowx_core.weights_files import labelled
 
 
 class RunFiles(Sink):
@@ -37,8 +37,9 @@ class RunFiles(Sink):
 class Records:
     """Only `close` waits for a sink. Their failures surface in `check`."""
 
-    def __init__(self, folder: RunFolder, protocol: Row, sinks: Sequence[Sink]) -> None:
-        """`sinks` are those besides the run's files."""
+    def __init__(self, folder: RunFolder, protocol: Row, network: dict[str, str], sinks: Sequence[Sink]) -> None:
+        """`network` is the metadata for files of weights. `sinks` are those besides the run's files."""
+        self.network = network
         self.folder = folder
         self.protocol = protocol
         self.events = deque(read_records(folder.events)[-200:], maxlen=200)
@@ -60,20 +61,25 @@ class Records:
         for thread in self._threads:
             thread.submit(partial(thread.sink.metrics, row), passing=not last)
 
-    def evaluation(self, evaluation: Evaluation, wall_seconds: float) -> float:
-        """Keeps the weights if they are the best so far, or the ones that confirmed the goal. Returns their score."""
+    def evaluation(self, evaluation: Evaluation, wall_seconds: float) -> Row:
+        """Keeps the weights if they are the best so far, or the ones that confirmed the goal."""
         stamp, mean = evaluation.weights.stamp, statistics.fmean(evaluation.returns)
         facts = {"mean_return": mean, "env_steps": stamp.env_steps, "updates": stamp.updates}
         if self.best_return is None or mean >= self.best_return or evaluation.confirmed:
-            tensors = safetensors.numpy.load(evaluation.weights.tensors)
-            metadata = {name: str(value) for name, value in facts.items()}
-            self.write(self.folder.best, safetensors.numpy.save(tensors, metadata))
+            self.write(self.folder.best, labelled(evaluation.weights, self.network, mean_return=mean))
             self.best_return = mean
         more = {"wall_seconds": wall_seconds, "confirmed": evaluation.confirmed, "protocol": self.protocol}
-        row = facts | more | {"returns": evaluation.returns, "cut_short": evaluation.cut_short}
+        row = facts | more | {"returns": evaluation.returns, "cut_short": evaluation.cut_short, "info": evaluation.info}
         for thread in self._threads:
             thread.submit(partial(thread.sink.evaluation, row))
-        return mean
+        return row
+
+    def milestone(self, milestone: Milestone) -> None:
+        self._files.submit(partial(self._keep, milestone))
+
+    def once_written(self, call: Callable[[], object]) -> None:
+        """`call` must not block."""
+        self._files.submit(call)
 
     def write(self, path: Path, data: bytes, passing: bool = False) -> None:
         """A `passing` file is rewritten every second, so it is not worth waiting for the disk."""
@@ -96,3 +102,10 @@ class Records:
             self._open = False
             for thread in reversed(self._threads):
                 thread.finish()
+
+    def _keep(self, milestone: Milestone) -> None:
+        """A learner that has gone back to a checkpoint passes some steps again. The first weights for them stay."""
+        path = self.folder.weights_at(milestone.step)
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, labelled(milestone.weights, self.network))

@@ -5,9 +5,10 @@ import time
 from collections import deque
 from typing import Any
 
-from rainbowx_core.messages import Report, Roster
+from rainbowx_core.messages import Ledger, Report, Roster
 from rainbowx_core.metrics import METRICS
 from rainbowx_core.settings import Settings
+from rainbowx_core.user_metrics import EVALUATION, LOSS, RECENT_EPISODES, TRAINING, Means, of_kind, prefixed
 
 WINDOW_SECONDS = 5  # that rates are measured over
 RATIO_SECONDS = 30  # longer, since blocks and requests come in lumps
@@ -66,14 +67,18 @@ class _Member:
 
 
 class Tally:
-    def __init__(self, settings: Settings, atari: bool, before: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, atari: bool, before: dict[str, Any], ledger: Ledger) -> None:
         """`before` is the last row of a run that is being resumed."""
         self.settings = settings
         self.atari = atari
+        self.ledger = ledger
         self.members: dict[str, _Member] = {}
         self.values: dict[str, float] = {name: 0 for name in CARRIED if not name.endswith("return")}
         self.values |= {name: before[name] for name in CARRIED if name in before}
-        self.returns: deque[float] = deque(maxlen=100)
+        self.returns: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self.info = Means(RECENT_EPISODES, of_kind(before, TRAINING))
+        self.eval_info = Means(1)  # the latest
+        self.eval_info.add(of_kind(before, EVALUATION))
         self.restored_transitions: int | None = None
 
     def add(self, report: Report, launch: int) -> str | None:
@@ -100,8 +105,12 @@ class Tally:
                 dropped = report.counters.get("dropped_messages", 0)
         self.values["dropped_messages"] += int(report.counters.get("dropped_messages", 0) - dropped)
         self.returns += report.returns
+        for numbers in report.infos:
+            self.info.add(numbers)
         if name in ("replay", "learner"):
-            self.values |= {key: value for key, value in report.gauges.items() if key in METRICS}
+            self.values |= {
+                key: value for key, value in report.gauges.items() if key in METRICS or key.startswith(LOSS)
+            }
         if name == "replay" and self.restored_transitions is None:
             self.restored_transitions = int(report.gauges.get("restored_transitions", 0))
         return loss
@@ -156,7 +165,7 @@ class Tally:
         )
         row |= {
             "wall_seconds": wall_seconds,
-            "samples": row["updates"] * batch_size,
+            "samples": self.ledger.samples_after(int(row["updates"]), batch_size),
             "env_steps_per_second": sum(member.rate("steps") for member in acting),
             "inserts_per_second": inserts,
             "updates_per_second": updates,
@@ -184,6 +193,7 @@ class Tally:
             row["gpu_busy"] = min(1, rate("learner", "gpu_seconds"))
         if self.returns:
             row["train_return"] = statistics.fmean(self.returns)
+        row |= prefixed(self.info.means(), TRAINING) | prefixed(self.eval_info.means(), EVALUATION)
         if self.atari:
             row |= {"frames": 4 * row["env_steps"], "frames_per_second": 4 * row["env_steps_per_second"]}
         return row | self._progress(row["env_steps"], steady_inserts or inserts, launch_seconds)

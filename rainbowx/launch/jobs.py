@@ -23,7 +23,7 @@ class WorkerSpec(msgspec.Struct, frozen=True, tag=True):
     redis: str | None = None
     folder: str | None = None  # where the worker can reach the run folder
     import_folders: tuple[str, ...] = ()
-    factory: bytes | None = None  # the user's function that makes the environment
+    factories: bytes | None = None  # the user's functions that make the environments
     cache: str | None = None  # where a host's workers share weights, if not in their scratch folder
     connection: int | None = None  # without Redis, the descriptor of its socket to the launcher
 
@@ -43,7 +43,8 @@ class ErrandSpec(msgspec.Struct, frozen=True, tag=True):
     settings: dict[str, Any]
     spec: Spec | None
     import_folders: tuple[str, ...]
-    factory: bytes | None
+    factories: bytes | None
+    scored: bool  # with the environment of evaluation, in place of training's
     weights: Weights | None = None  # to film
     steps: float = 0  # that their episodes take
 

@@ -14,7 +14,7 @@ from rainbowx_core.transport import Channel
 
 if TYPE_CHECKING:
     from rainbowx_actors.camera import Filming
-    from rainbowx_actors.envs.source import Source
+    from rainbowx_actors.envs.source import Factories, Source
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Surroundings:
     """What a role may need besides the plan and its channel."""
 
     folder: RunFolder | None = None  # where it can reach the run folder
-    factory: Callable | None = None  # the user's function that makes the environment
+    factories: Factories | None = None
     serial: bool = False  # the clock must not affect the run
     pulse: Pulse = field(default_factory=Pulse)
     film: Callable[[Weights, float], Filming] | None = None
@@ -39,8 +39,7 @@ def _learner(plan: Plan, channel: Channel, identity: Identity, around: Surroundi
 
     from rainbowx_learner.learner import Learner
 
-    if torso := plan.settings["agent"]["torso"]:
-        import_object(torso)  # before the learner seeds torch and sets its defaults, which the module may do too
+    _import_agents_code(plan)
     if not around.serial:
         torch.set_num_threads(plan.settings["learner"]["threads"])
 
@@ -52,7 +51,10 @@ def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surrounding
     from rainbowx_actors.actor import Actor
     from rainbowx_actors.turns import TurnTaker
 
-    return (TurnTaker if plan.takes_turns else Actor)(plan, channel, identity, _source(plan, around))
+    _import_agents_code(plan)
+    if plan.takes_turns:
+        return TurnTaker(plan, channel, identity, _source(plan, around), _source(plan, around, scored=True))
+    return Actor(plan, channel, identity, _source(plan, around))
 
 
 def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
@@ -64,15 +66,21 @@ def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroun
     settings = Settings.model_validate(plan.settings)
     count = side_by_side(settings.eval.episodes, settings, plan.counts_resets)
     rng = random_stream(settings.run.seed, identity).spawn(1)[0]
-    envs = make_vector(_source(plan, around), count, rng, plan.spec)
+    envs = make_vector(_source(plan, around, scored=True), count, rng, plan.spec)
     camera = Camera(channel, around.film) if around.film and plan.can_film else None
     return Evaluator(plan, channel, identity, envs, camera)
 
 
-def _source(plan: Plan, around: Surroundings) -> Source:
-    from rainbowx_actors.envs.source import find_source
+def _import_agents_code(plan: Plan) -> None:
+    """Before a role seeds the generators and sets torch's defaults, which the user's modules may do too."""
+    for name in filter(None, (plan.settings["agent"]["torso"], plan.settings["agent"]["loss"])):
+        import_object(name)
 
-    return find_source(Settings.model_validate(plan.settings).env, around.factory, around.pulse)
+
+def _source(plan: Plan, around: Surroundings, scored: bool = False) -> Source:
+    from rainbowx_actors.envs.source import Factories
+
+    return (around.factories or Factories()).source(Settings.model_validate(plan.settings), scored, around.pulse)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -29,6 +29,9 @@ from rainbowx_core.run_folder import RunFolder, write_atomically
 from rainbowx_core.settings import Settings
 from rainbowx_core.transport import Channel, Transport
 
+if TYPE_CHECKING:
+    from rainbowx_actors.envs.source import Factories
+
 ORPHAN_SECONDS = 5  # to save in, once the launcher has died
 
 
@@ -40,23 +43,24 @@ def _connect(job: WorkerSpec, scratch: Path) -> Transport:
     return RedisTransport(job.redis, job.run, cache=Path(job.cache or scratch))
 
 
-def _unpack(factory: bytes | None) -> Callable | None:
-    if factory is None:
-        return None
+def _unpack(factories: bytes | None) -> Factories:
+    from rainbowx_actors.envs.source import Factories
+
+    if factories is None:
+        return Factories()
     import cloudpickle
 
     with blame("Loading the environment's function"):
-        return cloudpickle.loads(factory)  # from the launcher, over this process's own pipe
+        return cloudpickle.loads(factories)  # from the launcher, over this process's own pipe
 
 
 def _serve(job: WorkerSpec, scratch: Path, status: Status) -> None:
     def film(weights: Weights, steps: float) -> Errand[Clip]:
-        return Errand(
-            ErrandSpec("film", job.settings, job.plan.spec, job.import_folders, job.factory, weights, steps), Clip
-        )
+        code = job.import_folders, job.factories
+        return Errand(ErrandSpec("film", job.settings, job.plan.spec, *code, True, weights, steps), Clip)
 
-    pulse, factory = status.pulse, _unpack(job.factory) if ROLES[job.identity.role].plays else None
-    around = Surroundings(RunFolder(job.folder) if job.folder else None, factory, pulse=pulse, film=film)
+    pulse, factories = status.pulse, _unpack(job.factories) if ROLES[job.identity.role].plays else None
+    around = Surroundings(RunFolder(job.folder) if job.folder else None, factories, pulse=pulse, film=film)
     role = make_role(job.plan, Channel(_connect(job, scratch), job.run), job.identity, around)
     try:
         pulse.beat()
@@ -74,10 +78,8 @@ def _serve(job: WorkerSpec, scratch: Path, status: Status) -> None:
 
 
 def _run_errand(job: ErrandSpec, pulse: Pulse) -> object:
-    from rainbowx_actors.envs.source import find_source
-
     settings = Settings.model_validate(job.settings, context={"together": False})
-    source = find_source(settings.env, _unpack(job.factory), pulse)
+    source = _unpack(job.factories).source(settings, job.scored, pulse)
     if job.name == "probe":
         from rainbowx_actors.envs.probe import probe
 

@@ -19,7 +19,7 @@ Values = dict[str, Any]  # by dotted key
 
 LIMITS = ("run.steps", "run.minutes", "run.until_return")
 MAX_FILE_CHARACTERS = 1_000_000
-_KWARGS = "env.kwargs"
+_KWARGS = ("env.kwargs", "eval.kwargs")
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
@@ -27,9 +27,9 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Values:
     values: Values = {}
     for name, value in tables.items():
         key = f"{prefix}{name}"
-        if isinstance(value, Mapping) and (key == _KWARGS or any(known.startswith(f"{key}.") for known in KEYS)):
+        if isinstance(value, Mapping) and (key in _KWARGS or any(known.startswith(f"{key}.") for known in KEYS)):
             values |= flatten(value, f"{key}.")
-        elif key in KEYS or key.startswith(f"{_KWARGS}."):
+        elif key in KEYS or key.startswith(tuple(f"{table}." for table in _KWARGS)):
             values[key] = value
         else:
             same_ending = [known for known in KEYS if known.partition(".")[2] == key.rpartition(".")[2]]
@@ -96,7 +96,7 @@ def validate(values: Values, *, together: bool = True) -> Settings:
     except pydantic.ValidationError as error:
         first = max(error.errors(), key=lambda each: len(each["loc"]))  # of a union, the form that fits furthest
         message = first["msg"].removeprefix("Value error, ")
-        key = ".".join(map(str, first["loc"][: 3 if first["loc"][:2] == ("env", "kwargs") else 2]))
+        key = ".".join(map(str, first["loc"][: 3 if first["loc"][1:2] == ("kwargs",) else 2]))
         problem = f"{key} cannot be {first['input']!r}: {message[0].lower()}{message[1:]}" if key else message
         raise RainbowxError(f"Bad settings: {problem}.") from None
 
@@ -142,11 +142,14 @@ class Asked:
         self.values = file | typed
         if self.values.get("env.id") in (None, ""):
             raise RainbowxError("Name an environment, as in: rainbowx train CartPole-v1")
-        self.require_effect(self.values.get("run.preset"))
+        if self.values.get("run.start_from"):  # what has an effect depends on that run too
+            unused_keys(self.values)
+        else:
+            self.require_effect(self.values.get("run.preset"))
 
-    def require_effect(self, preset: str | None) -> None:
+    def require_effect(self, preset: str | None, inherited: Values | None = None) -> None:
         """A file's key may be switched off from the command line, but a source must not set what it does not use."""
-        choices = {key: self.values[key] for key in self.values.keys() & {"agent.name"}}
+        choices = (inherited or {}) | {key: self.values[key] for key in self.values.keys() & {"agent.name"}}
         choices |= {} if preset is None else {"run.preset": preset}
         unused_in_file = unused_keys(choices | self.file)
         for key, reason in unused_keys(choices | self.values).items():

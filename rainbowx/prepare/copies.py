@@ -14,21 +14,26 @@ FRUGAL_EVALUATION = {"eval.share": 0.1, "eval.episodes": 5, "eval.min_steps": 30
 
 def frugal_evaluation(asked: Values, probe: Probe) -> Values:
     """Defaults. The Atari presets have their own, and an interval that is asked for holds."""
-    values: Values = {"eval.envs": 1} if probe.slow_to_make else {}
-    if probe.step_seconds > COSTLY_STEP_SECONDS and not probe.atari and "eval.every_steps" not in asked:
+    values: Values = {"eval.envs": 1} if probe.scored.slow_to_make else {}
+    if probe.scored.step_seconds > COSTLY_STEP_SECONDS and not probe.atari and "eval.every_steps" not in asked:
         values |= FRUGAL_EVALUATION
     return values
 
 
+def _copies_in(probe: Probe) -> int:
+    return probe.pool_size or 1
+
+
 def takes_turns(settings: Settings, probe: Probe) -> bool:
     limit = settings.env.max_instances
-    return settings.eval.enabled and limit is not None and limit < 2 * (probe.pool_size or 1)
+    return settings.eval.enabled and limit is not None and limit < _copies_in(probe) + _copies_in(probe.scored)
 
 
 def evaluators_copies(settings: Settings, probe: Probe) -> int:
     if not settings.eval.enabled or takes_turns(settings, probe):
         return 0
-    return probe.pool_size or (1 if probe.counts_resets else min(settings.eval.envs, settings.eval.episodes))
+    scored = probe.scored
+    return scored.pool_size or (1 if scored.counts_resets else min(settings.eval.envs, settings.eval.episodes))
 
 
 def evaluators_part(limit: int) -> int:
@@ -47,7 +52,7 @@ def spare_copies(settings: Settings, probe: Probe) -> int | None:
 
 
 def can_film(settings: Settings, probe: Probe) -> bool:
-    return not probe.pool_size and spare_copies(settings, probe) != 0
+    return not probe.scored.pool_size and spare_copies(settings, probe) != 0
 
 
 def require_within_limit(settings: Settings, probe: Probe) -> None:

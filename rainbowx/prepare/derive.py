@@ -93,8 +93,8 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
         values.pop("env.terminal_on_life_loss", None)
     if not validate(values | asked, together=False).env.clip_rewards:
         values.pop("agent.support", None)  # a preset's fixed support suits only clipped rewards
-    if probe.max_episode_steps:
-        values["eval.max_episode_steps"] = probe.max_episode_steps
+    if probe.scored.max_episode_steps:
+        values["eval.max_episode_steps"] = probe.scored.max_episode_steps
     given = validate(values | asked, together=False)
     values |= copies.frugal_evaluation(asked, probe)
     if limit := given.env.max_instances:
@@ -103,7 +103,7 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
         values["actor.envs"] = probe.pool_size or min(given.actor.envs, copies.FEW_COPIES)
     if not any(key in asked for key in LIMITS):
         values["run.steps"] = DEFAULT_STEPS[preset]
-        values["run.until_return"] = probe.reward_threshold if given.eval.enabled else None
+        values["run.until_return"] = probe.scored.reward_threshold if given.eval.enabled else None
     settings = validate(values | asked)
     if settings.env.terminal_on_life_loss and not probe.atari:
         raise RainbowxError("env.terminal_on_life_loss would have no effect, because this is not an Atari game.")

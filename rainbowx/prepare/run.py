@@ -14,27 +14,25 @@ from typing import Any
 
 import filelock
 
-from rainbowx.prepare import copies
+from rainbowx.prepare import changes, copies, trial
 from rainbowx.prepare.asked import LIMITS, Asked, Values, flatten, validate, without_limits
 from rainbowx.prepare.derive import Derived, Recipe, derive
 from rainbowx.prepare.hardware import Hardware
 from rainbowx_actors.envs.probe import Probe
-from rainbowx_actors.envs.probe import probe as try_out
-from rainbowx_actors.envs.source import find_source
+from rainbowx_actors.envs.source import Factories
 from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_core import sizing
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
-from rainbowx_core.messages import Plan
-from rainbowx_core.pulse import Pulse
+from rainbowx_core.messages import Ledger, Plan
 from rainbowx_core.run_folder import FORMAT, Manifest, RunFolder
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
 LIMIT_REASONS = ("steps", "minutes", "until_return")
+REPEATABLE = (*LIMITS, "learner.device", "run.callbacks")  # may differ when the command that began a run is repeated
 
 Survey = Callable[[Settings], Hardware]  # is given the settings that were asked for
-Prober = Callable[[Settings, Spec | None], Probe]  # and this also the spec of a run that exists
 
 
 @dataclass
@@ -43,10 +41,14 @@ class Run:
     derived: Derived
     probe: Probe
     hardware: Hardware
-    factory: Callable | None
     started: float  # on the monotonic clock
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     user_folders: list[str] = field(default_factory=lambda: _user_folders())  # the working folder first
+    notes: list[str] = field(default_factory=list)  # for the user, on how this launch begins
+    first_checkpoint: bytes = b""  # of a warm start
+    changed: changes.Changes = field(default_factory=dict)  # by this resume
+    ledger: Ledger = field(default_factory=Ledger)
+    fingerprints: dict[str, list[str]] = field(default_factory=dict)
     folder: RunFolder = field(init=False)
     lock: filelock.BaseFileLock = field(init=False)
 
@@ -66,9 +68,9 @@ class Run:
         """The device is the one that was found, so that a learner which cannot use it fails and says why."""
         tables = self.settings.model_dump(mode="json")
         tables["learner"]["device"] = self.hardware.device.name
-        facts = self.probe.spec, self.probe.atari, self.probe.counts_resets, self.derived.recipe.shared_envs
+        facts = self.probe.spec, self.probe.atari, self.probe.scored.counts_resets, self.derived.recipe.shared_envs
         turns, films = copies.takes_turns(self.settings, self.probe), copies.can_film(self.settings, self.probe)
-        return Plan(name, tables, *facts, launch, folder, takes_turns=turns, can_film=films)
+        return Plan(name, tables, *facts, launch, folder, takes_turns=turns, can_film=films, ledger=self.ledger)
 
     def largest_message(self) -> int:
         """Bytes: the weights, or a page of frames with its batches. It imports torch."""
@@ -90,6 +92,8 @@ class Run:
             self.folder = next(folder for folder in map(RunFolder, names) if folder.claim())
         try:
             self.lock = _lock(self.folder)
+            if self.first_checkpoint:
+                self.folder.write_checkpoint(self.first_checkpoint)
             self.write_start()
         except RainbowxError:
             self.folder.unclaim()
@@ -97,8 +101,13 @@ class Run:
 
     def write_start(self) -> None:
         asked = {key: value for key, value in flatten(self.settings.to_tables()).items() if key in self.asked}
-        origins = asked, self.derived.fitted, self.derived.recipe.shared_envs
+        origins = asked, self.derived.fitted, self.derived.recipe.shared_envs, self.fingerprints, self.ledger
         self.folder.write_start(self.settings, Manifest(FORMAT, self.id, self.probe.spec, self.user_folders, *origins))
+
+    def reopen_folder(self) -> None:
+        self.notes += changes.describe_changes(self.changed) + changes.retire_best(self.folder, self.changed)
+        self.write_start()
+        self.folder.summary.unlink(missing_ok=True)
 
 
 def lasting_path(path: str | os.PathLike[str]) -> Path:
@@ -127,53 +136,42 @@ def _lock(folder: RunFolder) -> filelock.BaseFileLock:
     return lock
 
 
-def probe_here(settings: Settings, factory: Callable | None, spec: Spec | None, pulse: Pulse | None = None) -> Probe:
-    with OwnGenerators():  # the user's code may seed them
-        return try_out(find_source(settings.env, factory, pulse), spec)
-
-
 def _prepare(
     asked: Values,
     survey: Survey,
-    factory: Callable | None,
     started: float,
-    prober: Prober | None,
+    prober: trial.Prober,
     kept: Recipe | None = None,
     spec: Spec | None = None,
 ) -> Run:
     known = validate((kept.values if kept else {}) | asked, together=False)
-    probe, hardware = prober(known, spec) if prober else probe_here(known, factory, spec), survey(known)
+    probe, hardware = trial.try_environments(known, prober, spec), survey(known)
     derived = derive(asked, probe, hardware, kept)
-    if derived.settings.agent.torso:
-        from rainbowx_agent.network import Network
-
-        with OwnGenerators():
-            Network(derived.settings, probe.spec)
-    return Run(asked, derived, probe, hardware, factory, started)
+    trial.try_network(derived.settings, probe.spec)
+    return Run(asked, derived, probe, hardware, started, fingerprints=trial.fingerprints(probe))
 
 
-def new_run(
-    asked: Asked,
-    survey: Survey,
-    factory: Callable | None = None,
-    started: float | None = None,
-    prober: Prober | None = None,
-) -> Run:
+def new_run(asked: Asked, survey: Survey, started: float | None = None, prober: trial.Prober | None = None) -> Run:
     """It has no folder yet."""
     search_folders(os.getcwd())
-    run = _prepare(asked.values, survey, factory, time.monotonic() if started is None else started, prober)
-    asked.require_effect(run.settings.run.preset)
+    started, prober = time.monotonic() if started is None else started, prober or trial.probing_here(Factories())
+    if not (source := asked.values.get("run.start_from")):
+        run = _prepare(asked.values, survey, started, prober)
+        asked.require_effect(run.settings.run.preset)
+        return run
+    from rainbowx.prepare.warm_start import WarmStart
+
+    warm = WarmStart(lasting_path(source))
+    inherited = warm.inherited(asked.values)
+    run = _prepare(inherited | asked.values, survey, started, prober)
+    asked.require_effect(run.settings.run.preset, inherited)
+    folders = list(dict.fromkeys(run.user_folders + warm.import_folders))
+    run.asked, run.user_folders, run.notes = asked.values, folders, [warm.note]
+    run.first_checkpoint = warm.first_checkpoint(run.settings, run.probe.spec)
     return run
 
 
-def reopen_run(
-    folder: RunFolder,
-    typed: Values,
-    survey: Survey,
-    factory: Callable | None,
-    started: float,
-    prober: Prober | None = None,
-) -> Run:
+def reopen_run(folder: RunFolder, typed: Values, survey: Survey, started: float, prober: trial.Prober) -> Run:
     """What is `typed` joins what was asked before. The caller releases the run's lock."""
     settings, manifest = folder.read_start()
     if typed.get("learner.device") == "cpu" and settings.actor.device != "cpu":  # as on a machine with no GPU
@@ -181,39 +179,44 @@ def reopen_run(
     # A fitted value that was edited in config.toml is kept like any other.
     stored = flatten(settings.to_tables())
     values = {key: value for key, value in stored.items() if (key, value) not in manifest.fitted.items()}
-    kept = Recipe(without_limits(values, typed), None if "actor.envs" in values else manifest.shared_envs)
-    lock = _lock(folder)
+    kept = Recipe(without_limits(values, typed), None if "actor.envs" in values | typed else manifest.shared_envs)
+    changed, lock = changes.find_changes(folder, settings, typed), _lock(folder)
     try:
         search_folders(os.getcwd(), *manifest.import_folders)
-        run = _prepare(typed, survey, factory, started, prober, kept, manifest.spec)
+        run = _prepare(typed, survey, started, prober, kept, manifest.spec)
         if run.probe.spec != manifest.spec:
             raise RainbowxError(f"The spaces of '{settings.env.id}' differ from those that the run began with.")
+        changes.require_same_environments(folder, manifest.fingerprints, run.fingerprints)
         folder.read_checkpoint(warn=lambda text: None)
     except BaseException:
         lock.release()
         raise
     run.asked = without_limits(manifest.asked, typed) | typed
     run.user_folders = list(dict.fromkeys(run.user_folders + manifest.import_folders))
+    run.changed, run.ledger = changed, changes.ledger_after(folder, manifest.ledger, changed)
+    run.fingerprints |= manifest.fingerprints
     run.folder, run.id, run.lock = folder, manifest.id, lock
     return run
 
 
 def require_same_settings(folder: RunFolder, asked: Values) -> None:
-    """Refuse to take up a run that is not the one asked for. Its limits and its device may change."""
+    """Refuse to take up a run that is not the one asked for. What is REPEATABLE may change."""
     stored = flatten(folder.read_start()[0].to_tables())
     wanted = flatten(validate(stored | asked).model_dump(mode="json"))
-    for key in sorted(asked.keys() - {*LIMITS, "learner.device"}):
+    for key in sorted(asked.keys() - {*REPEATABLE}):
         if wanted[key] != stored.get(key):
             raise RainbowxError(
-                f"{folder.path} holds a run whose {key} is {stored.get(key)!r}. Use another folder for a new run."
+                f"{folder.path} holds a run whose {key} is {stored.get(key)!r}. Use another folder for a new run, "
+                f"which can start from this one's weights: --from {folder.path}"
             )
 
 
 def finished_summary(folder: RunFolder, typed: Values) -> dict[str, Any] | None:
     """The summary of a run that has reached its limits, unless `typed` changes them."""
     settings = folder.read_start()[0]
-    wanted = validate(without_limits(flatten(settings.to_tables()), typed) | typed)
-    if not folder.summary.exists() or wanted.run != settings.run:
+    wanted = validate(without_limits(flatten(settings.to_tables()), typed) | typed, together=False)
+    limits = {key.removeprefix("run.") for key in LIMITS}
+    if not folder.summary.exists() or wanted.run.model_dump(include=limits) != settings.run.model_dump(include=limits):
         return None
     try:
         summary = json.loads(folder.summary.read_bytes())

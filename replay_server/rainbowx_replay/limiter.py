@@ -10,7 +10,9 @@ class RateLimiter:
     `sampled` is what is behind the learner's weights, by its own word. So updates that it loses are owed again.
     """
 
-    def __init__(self, ratio: float, min_size: int, block_size: int, request_size: int) -> None:
+    def __init__(self, ratio: float, min_size: int, block_size: int, request_size: int, since: int = 0) -> None:
+        """Only steps after `since` owe samples at this ratio, and `sampled` counts from there too."""
+        self.since = max(min_size, since)
         self.ratio = ratio
         self.min_size = min_size
         self.window = block_size * ratio + 2 * request_size  # one request being trained on, and one in flight
@@ -20,7 +22,7 @@ class RateLimiter:
 
     @property
     def debt(self) -> float:
-        return (self.inserted - self.min_size) * self.ratio - self.sampled
+        return (self.inserted - self.since) * self.ratio - self.sampled
 
     @property
     def warm(self) -> bool:

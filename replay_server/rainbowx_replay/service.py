@@ -24,9 +24,8 @@ class ReplayService(Role):
         settings, replay = self.settings, self.settings.replay
         self.id = uuid.uuid4().hex  # keys and addresses mean nothing to another start of the service
         self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0)
-        self.limiter = RateLimiter(
-            replay.samples_per_insert, replay.min_size, settings.actor.block_size, settings.learner.request_size
-        )
+        sizes = settings.actor.block_size, settings.learner.request_size
+        self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, *sizes, since=plan.ledger.env_steps)
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
         counts = self.snapshot.restore(self.warn) if self.snapshot else Counts()
         self.limiter.inserted, self.episodes = (
@@ -106,7 +105,8 @@ class ReplayService(Role):
     def _accept(self, request: Request) -> None:
         self.waiting = request
         self._learner_updates = request.updates
-        self.limiter.sampled = (request.updates + request.held) * self.settings.learner.batch_size
+        batches = request.updates + request.held - self.plan.ledger.updates
+        self.limiter.sampled = batches * self.settings.learner.batch_size
         if request.replay == self.id:
             self.store.update(np.frombuffer(request.keys, np.int64), np.frombuffer(request.priorities, np.float32))
 

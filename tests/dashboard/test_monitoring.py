@@ -63,7 +63,7 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
     if slow == "transport":
         transport.pop = slowed(transport.pop, 0.2, only_if=bool)
     team = [
-        make_role(roles.plan, Channel(transport, "run"), Identity(name), Surroundings(roles.folder, roles.factory))
+        make_role(roles.plan, Channel(transport, "run"), Identity(name), Surroundings(roles.folder, roles.factories))
         for name in ("learner", "replay", "actor")
     ]
     if slow == "learner":
@@ -76,7 +76,7 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
             role.turn(0.05)
 
     threads = [threading.Thread(target=work, args=(role,)) for role in team]
-    tally = Tally(roles.settings, False, {})
+    tally = Tally(roles.settings, False, {}, roles.plan.ledger)
     for thread in threads:
         thread.start()
     try:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from rainbowx_actors.envs.source import AtariGame
 from rainbowx_actors.envs.spaces import describe
 from rainbowx_actors.envs.step import Step, draw_seeds
-from rainbowx_core.errors import blame
+from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.pulse import Call
 
 
@@ -50,6 +50,9 @@ class AtariVector:
         self._lives = info["lives"]
         frames, final_frames = (x.reshape(self.count, -1) for x in (observations, info.get("final_obs", observations)))
         return Step(frames, rewards.astype(np.float64), terminated, truncated, final_frames, life_lost)
+
+    def call(self, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+        raise RainbowxError("Atari games run in ale-py's native vector environment, which has no methods to call.")
 
     def close(self) -> None:
         self.env.close()

@@ -1,5 +1,6 @@
 """Copies of a single Gymnasium environment, stepped one after another."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,22 @@ from rainbowx_actors.envs.returns import read_reset, read_step
 from rainbowx_actors.envs.source import GymSource
 from rainbowx_actors.envs.step import Step, draw_seeds
 from rainbowx_agent.process_state import seed_globals
-from rainbowx_core.errors import blame
+from rainbowx_core.errors import RainbowxError, blame, suggest
 from rainbowx_core.pulse import Call
 from rainbowx_core.spec import Spec
+from rainbowx_core.user_metrics import Numbers, numbers_in
 
 
 def has_mask_method(env: Env) -> bool:
     return env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
+
+
+def call_method(env: Env, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+    """That of the outermost wrapper which has one. Each environment gets arguments of its own."""
+    if not (env.has_wrapper_attr(method) and callable(env.get_wrapper_attr(method))):
+        raise RainbowxError(f"The environment has no method '{method}'.{suggest(method, dir(env.unwrapped))}")
+    with blame("The environment"):
+        env.get_wrapper_attr(method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
 
 
 class Copies:
@@ -44,10 +54,13 @@ class Copies:
         frames, beat, rewards = self._frames, self.source.pulse.beat, np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
         choices, call = (actions + self.spec.action_start).tolist(), Call.STEP
+        infos: dict[int, dict[str, Any]] = {}
         with blame("The environment"):
             for row in range(self.count) if rows is None else rows:
                 beat(call)
                 observation, rewards[row], over, cut, info = read_step(self.envs[row].step(choices[row]))
+                if info:  # an episode's last is read before the reset can rewrite it
+                    infos[row] = numbers_in(info) if over or cut else info
                 if over:
                     terminated[row] = True
                 elif cut:
@@ -59,7 +72,17 @@ class Copies:
                     self._restart(row)
         beat()
         frames.now.check()
-        return Step(frames.now.frames, rewards, terminated, truncated, frames.final.frames)
+
+        def numbers(row: int) -> Numbers:
+            return numbers_in(infos[row]) if row in infos else {}
+
+        return Step(frames.now.frames, rewards, terminated, truncated, frames.final.frames, info=numbers)
+
+    def call(self, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+        for env in self.envs:
+            self.source.pulse.beat(Call.STEP)
+            call_method(env, method, args, kwargs)
+        self.source.pulse.beat()
 
     def close(self) -> None:
         while self.envs:

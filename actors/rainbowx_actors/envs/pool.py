@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 
-from rainbowx_actors.envs.copies import has_mask_method
+from rainbowx_actors.envs.copies import call_method, has_mask_method
 from rainbowx_actors.envs.frames import Frames, spec_of, with_masks
 from rainbowx_actors.envs.returns import read_pool_step, read_reset
 from rainbowx_actors.envs.source import SAME_OBJECT, GymSource
@@ -19,6 +19,7 @@ from rainbowx_agent.process_state import seed_globals
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.pulse import Call
 from rainbowx_core.spec import MASK, Spec
+from rainbowx_core.user_metrics import Numbers, numbers_in
 
 
 def is_envpool(env: Any) -> bool:
@@ -64,10 +65,12 @@ class Pool:
             observations, rewards, terminated, truncated, info = read_pool_step(result, self.count)
             terminated, truncated = terminated & ~idle, truncated & ~terminated & ~idle
             ended, each = terminated | truncated, self._split(observations)
+            last_info = info.get("final_info", {}) if self.mode == AutoresetMode.SAME_STEP else info
+            last_numbers = {row: _numbers(last_info, row, self.count) for row in np.flatnonzero(ended).tolist()}
             if self.mode == AutoresetMode.SAME_STEP:
                 self._masks = [None] * self.count  # they are already those of the next episode
                 for row in np.flatnonzero(truncated).tolist():
-                    frames.write(row, info["final_obs"][row], _own(info.get("final_info", {}), row), final=True)
+                    frames.write(row, info["final_obs"][row], _own(last_info, row), final=True)
                 self._masks = None
                 self._write(each, info, np.ones(self.count, bool))
             else:  # where an episode has ended, the frame before its last stays until the reset
@@ -80,7 +83,30 @@ class Pool:
                     self._restart(ended, options={"reset_mask": ended.copy()})
         self.source.pulse.beat()
         frames.now.check()
-        return Step(frames.now.frames, rewards * ~idle, terminated | idle, truncated, frames.final.frames, idle=idle)
+
+        def numbers(row: int) -> Numbers:
+            return last_numbers[row] if row in last_numbers else _numbers(info, row, self.count)
+
+        columns = rewards * ~idle, terminated | idle, truncated
+        return Step(frames.now.frames, *columns, frames.final.frames, idle=idle, info=numbers)
+
+    def call(self, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """A method of the vector itself, or of one of its wrappers, is called once."""
+        owner = self.env
+        while not hasattr(owner, method) and isinstance(owner, VectorWrapper):
+            owner = owner.env
+        self.source.pulse.beat(Call.STEP)
+        with blame("The environment"):
+            if isinstance(owner, SyncVectorEnv):
+                for env in owner.envs:
+                    call_method(env, method, args, kwargs)
+            elif isinstance(owner, AsyncVectorEnv):
+                if not all(owner.call("has_wrapper_attr", method)):  # asking for it would end the vector's processes
+                    raise RainbowxError(f"The environment has no method '{method}'.")
+                owner.call(method, *args, **kwargs)
+            else:
+                getattr(owner, method)(*args, **kwargs)
+        self.source.pulse.beat()
 
     def close(self) -> None:
         self.source.close(self.env)
@@ -115,6 +141,19 @@ def _own(info: dict[str, Any], row: int) -> dict[str, Any]:
     return {MASK: info[MASK][row]} if MASK in info and (f"_{MASK}" not in info or info[f"_{MASK}"][row]) else {}
 
 
+def _numbers(info: dict[str, Any], row: int, count: int) -> Numbers:
+    """Beside each column `name`, Gymnasium's `_name` says which copies gave it."""
+    columns = {name: column for name, column in info.items() if getattr(column, "shape", ())[:1] == (count,)}
+    return numbers_in(
+        {
+            name: column[row]
+            for name, column in columns.items()
+            if not (str(name).startswith("_") and name[1:] in info)
+            and (f"_{name}" not in info or info[f"_{name}"][row])
+        }
+    )
+
+
 def _has_mask_method(env: VectorEnv) -> bool:
     if isinstance(env, SyncVectorEnv):
         return has_mask_method(env.envs[0])
@@ -122,15 +161,14 @@ def _has_mask_method(env: VectorEnv) -> bool:
 
 
 class KeepLastObservation(gymnasium.Wrapper):
-    """A same-step vector resets before it copies, by when an environment may have rewritten its array."""
+    """A same-step vector resets before it copies, by when an environment may have rewritten what it gave."""
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if truncated:
-            observation, info = (
-                copy.deepcopy(observation),
-                info | {MASK: np.array(info[MASK])} if MASK in info else info,
-            )
+            observation = copy.deepcopy(observation)
+        if terminated or truncated:
+            info = info | ({MASK: np.array(info[MASK])} if MASK in info else {})
         return observation, reward, terminated, truncated, info
 
 

@@ -13,11 +13,13 @@ import zstandard
 
 from rainbowx_actors.envs import history
 from rainbowx_actors.envs.copies import Copies
+from rainbowx_actors.envs.fingerprint import take_fingerprint
 from rainbowx_actors.envs.pool import Pool, is_envpool
-from rainbowx_actors.envs.source import AtariGame, Source
+from rainbowx_actors.envs.source import AtariGame, GymSource, Source
 from rainbowx_actors.envs.step import Vector
 from rainbowx_actors.envs.vector import make_vector
 from rainbowx_core.errors import blame
+from rainbowx_core.imports import UNNAMED
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
@@ -44,6 +46,13 @@ class Probe:
     conditions: dict[str, Any] = field(default_factory=dict)  # its part of a score's protocol
     pool_size: int | None = None  # the copies in it, if it is a vector environment
     make_seconds: float = 0
+    fingerprint: list[str] = field(default_factory=list)  # if it has no name
+    held_out: Probe | None = None
+
+    @property
+    def scored(self) -> Probe:
+        """Of the environment that evaluations play."""
+        return self.held_out or self
 
     @property
     def slow_to_make(self) -> bool:
@@ -51,8 +60,8 @@ class Probe:
 
     def protocol(self, settings: Settings) -> dict[str, Any]:
         """The conditions that a score was earned under."""
-        facts = {"env": settings.env.id, "rewards": "raw", "noise": "off", "epsilon": settings.eval.epsilon}
-        return facts | {"max_episode_steps": settings.eval.max_episode_steps} | self.conditions
+        facts = {"env": settings.scored_env.id, "rewards": "raw", "noise": "off", "epsilon": settings.eval.epsilon}
+        return facts | {"max_episode_steps": settings.eval.max_episode_steps} | self.scored.conditions
 
 
 def probe(source: Source, spec: Spec | None = None) -> Probe:
@@ -64,12 +73,19 @@ def probe(source: Source, spec: Spec | None = None) -> Probe:
     with closing(make_vector(source, 1, rng, spec)) as envs:
         make_seconds, imported = time.perf_counter() - start, len(sys.modules) > modules
         found = _try_out(source, envs, rng, new=spec is None)
+        kind = found.registered_id or type(_outermost(envs).unwrapped).__name__ if not found.atari else ""
     del envs
     if imported and SLOW_MAKE_SECONDS < make_seconds < IMPORT_SECONDS:
         gc.collect()  # it may hold what a second one needs
         start = time.perf_counter()
         with closing(make_vector(source, 1, rng, found.spec)):
             make_seconds = time.perf_counter() - start
+    if isinstance(source, GymSource) and source.settings.id == UNNAMED:
+        steps_cost = found.step_seconds * (found.pool_size or 1)
+        scarce = source.settings.max_instances or make_seconds > SLOW_MAKE_SECONDS
+        found = replace(
+            found, fingerprint=[kind, *([] if scarce else take_fingerprint(source, found.spec, steps_cost))]
+        )
     return replace(found, make_seconds=make_seconds)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import ale_py
@@ -17,14 +17,11 @@ from gymnasium.vector import VectorEnv
 
 from rainbowx_core.arguments import decode
 from rainbowx_core.errors import RainbowxError, blame, suggest
-from rainbowx_core.imports import import_object
+from rainbowx_core.imports import UNNAMED, import_object
 from rainbowx_core.pulse import Call, Pulse, Stopped
-from rainbowx_core.settings import EnvSettings, Wrapper
+from rainbowx_core.settings import EnvSettings, Settings, Wrapper
 
 Factory = Callable[..., gymnasium.Env | VectorEnv]
-
-# The id of an environment that was given as a function which no other process can import.
-UNNAMED = "<function>"
 
 SAME_OBJECT = (
     "The environment's function returned the same object twice. It must make a new one. "
@@ -85,6 +82,21 @@ class GymSource:
 Source = AtariGame | GymSource
 
 
+class Factories(NamedTuple):
+    """The functions that make a run's environments, where their names will not do."""
+
+    training: Factory | None = None
+    held_out: Factory | None = None  # for eval.env
+
+    def pick(self, settings: Settings, scored: bool) -> tuple[EnvSettings, Factory | None]:
+        """For training, or if `scored` for evaluation."""
+        factory = self.held_out if scored and settings.eval.env else self.training
+        return settings.scored_env if scored else settings.env, factory
+
+    def source(self, settings: Settings, scored: bool, pulse: Pulse | None = None) -> Source:
+        return find_source(*self.pick(settings, scored), pulse)
+
+
 def find_source(settings: EnvSettings, factory: Factory | None = None, pulse: Pulse | None = None) -> Source:
     """`pulse` is to show each call into the environments that are made."""
     pulse = pulse or Pulse()
@@ -93,7 +105,7 @@ def find_source(settings: EnvSettings, factory: Factory | None = None, pulse: Pu
     if settings.id == UNNAMED:
         raise RainbowxError(
             "This run's environment came from a function that cannot be imported. "
-            "Pass it again: rainbowx.evaluate(folder, env=function)."
+            "Pass it again: rainbowx.evaluate(folder, env=function), or to rainbowx.resume as env or eval_env."
         )
     module, _, name = settings.id.rpartition(":")
     if module:

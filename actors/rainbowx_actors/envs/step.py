@@ -1,12 +1,13 @@
 """What every kind of vector of environments gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from rainbowx_core.spec import Spec
+from rainbowx_core.user_metrics import Numbers
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Step:
     # Some vectors spend the step after an ending on the reset. It counts as terminated, and is no transition.
     idle: np.ndarray | np.bool = np.False_
     abandoned: np.ndarray | np.bool = np.False_  # truncated by us, and so no whole episode
+    info: Callable[[int], Numbers] = lambda row: {}  # the numbers in one environment's info
 
     @property
     def ended(self) -> np.ndarray:
@@ -49,6 +51,9 @@ class Vector(Protocol):
 
     def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Step:
         """`actions` count from 0. With `rows`, only those environments need to move, and none needs to restart."""
+
+    def call(self, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+        """On each of the user's environments."""
 
     def close(self) -> None: ...
 

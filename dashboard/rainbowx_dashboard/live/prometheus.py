@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rainbowx_core.metrics import BOTTLENECKS, METRICS
+from rainbowx_core.user_metrics import PREFIXES, of_kind
 from rainbowx_dashboard.live.views import State
 
 
@@ -31,6 +32,14 @@ class _Runs(Collector):
                 if metric.name in state.metrics and (live or metric.total):  # the rates of an ended run are not current
                     family.add_metric([name], state.metrics[metric.name])
             yield family
+        own = GaugeMetricFamily(
+            "rainbowx_user_metric", "From `info`, or from the loss.", labels=["run", "kind", "name"]
+        )
+        for name, state, live in self.runs:
+            for prefix in PREFIXES if live else ():
+                for key, value in of_kind(state.metrics, prefix).items():
+                    own.add_metric([name, prefix.rstrip("/"), key], value)
+        yield own
 
 
 def exposition(runs: Sequence[tuple[str, State, bool]]) -> bytes:

@@ -12,8 +12,10 @@ from rich.text import Text
 
 from rainbowx_core.metrics import METRICS
 from rainbowx_core.sink import Row, Sink
+from rainbowx_core.user_metrics import EVALUATION, TRAINING, of_kind
 
 LOG_SECONDS = 5  # between lines, where the output is not a terminal
+SHOWN_NAMES = 3  # of the user's
 _SHOWN = (
     "env_steps_per_second",
     "samples_per_second",
@@ -45,7 +47,16 @@ def status_text(row: dict[str, Any]) -> str:
     if "progress" in row:
         parts[0] += f" {number(row['progress'], 'share'):>3}"
     parts += [f"{METRICS[name].label} {number(row.get(name), METRICS[name].unit):>4}" for name in _SHOWN]
+    training, evaluation = of_kind(row, TRAINING), of_kind(row, EVALUATION)
+    for name in list(training | evaluation)[:SHOWN_NAMES]:
+        scored = f" (eval {number(evaluation[name])})" if name in evaluation else ""
+        parts.append(f"{_printable(name)[:24]} {number(training.get(name))}{scored}")
     return " | ".join(parts)
+
+
+def _printable(name: str) -> str:
+    """So that it cannot steer the terminal."""
+    return name if name.isprintable() else repr(name)
 
 
 class _Console(Console):
@@ -88,7 +99,11 @@ class StatusLine(Sink):
         if not self.live.is_started:
             self.note(status_text(self.row))
         self.close()
-        reasons = {"until_return": "Reached the return", "interrupted": "Stopped and saved"}
+        reasons = {
+            "until_return": "Reached the return",
+            "interrupted": "Stopped and saved",
+            "callback": "Stopped by a callback and saved",
+        }
         best = (
             "" if summary["best_return"] is None else f" Best evaluation: {number(summary['best_return'], 'reward')}."
         )
@@ -113,6 +128,8 @@ def describe_score(score: dict[str, Any]) -> str:
         )
     if score["cut_short"]:
         lines.append(f"{score['cut_short']} of them did not end, and were cut at eval.max_episode_steps")
+    if score["info"]:
+        lines.append("Info: " + ", ".join(f"{_printable(name)} {value:.6g}" for name, value in score["info"].items()))
     lines.append(f"Weights: {score['weights']}, from step {score['env_steps']:,}")
     lines.append("Protocol: " + ", ".join(f"{name} {value}" for name, value in score["protocol"].items()))
     return "\n".join(lines)

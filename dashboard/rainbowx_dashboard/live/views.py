@@ -10,6 +10,7 @@ from rainbowx_core.messages import Clip, Message, Phase, Watcher
 from rainbowx_core.metrics import METRICS
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
+from rainbowx_core.user_metrics import PREFIXES
 
 HISTORY_POINTS = 600
 DEAD_SECONDS = 8  # without news, before a run that has not ended counts as dead
@@ -45,7 +46,8 @@ def read_state(folder: RunFolder) -> State | None:
 def read_history(folder: RunFolder) -> dict[str, list[float | None]]:
     """An even sample of the run's metrics, by name."""
     rows = read_records(folder.metrics, most=HISTORY_POINTS)
-    return {name: [row.get(name) for row in rows] for name in METRICS if any(name in row for row in rows)}
+    names = dict.fromkeys(name for row in rows for name in row if name in METRICS or name.startswith(PREFIXES))
+    return {name: [row.get(name) for row in rows] for name in names}
 
 
 class RunView(Protocol):

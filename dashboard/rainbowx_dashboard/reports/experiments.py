@@ -11,10 +11,13 @@ import numpy as np
 
 from rainbowx_core.intervals import bootstrap, margin
 from rainbowx_core.run_folder import find_runs, read_labels, read_records
+from rainbowx_core.user_metrics import TRAINING, Means, prefixed
 from rainbowx_dashboard.reports.published import human_normalised, published
 
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = ("run.", "checkpoint.", "eval.", "actor.count", "actor.stall", "learner.device", "learner.threads")
+_TELLING = ("run.start_from", "eval.env", "eval.kwargs")  # but not if they differ in one of these
+_OPTIONAL = (*_TELLING, "agent.loss", "agent.torso")  # these are unset where they are missing, not unused
 
 
 @dataclass
@@ -41,6 +44,9 @@ class Experiment:
         mean, protocol = float(np.mean(sample)), lasts[0]["protocol"]
         spread = margin(sample, 0.975) if len(sample) > 1 else None
         known = published(protocol.get("game", ""))
+        info = Means()
+        for last in lasts:
+            info.add(last.get("info", {}))
         return {
             "environment": self.env,
             "agent": self.label,
@@ -56,6 +62,7 @@ class Experiment:
             "best_evaluation": float(np.mean([max(row["mean_return"] for row in run) for run in self.runs])),
             "human_normalised": human_normalised(protocol.get("game", ""), mean),
             **{f"published_{name}": known.get(name) for name in ("random", "human", "dqn", "rainbow")},
+            **prefixed(info.means(), TRAINING),
             "not_final": ", ".join(self.unscored_ends),
             "protocol": json.dumps(protocol),
         }
@@ -68,7 +75,7 @@ def find_experiments(paths: list[Path]) -> tuple[dict[str, list[Experiment]], li
     for folder in find_runs(paths):
         tables = folder.read_start()[0].to_tables()
         flat = {f"{section}.{key}": value for section in tables for key, value in tables[section].items()}
-        settings = {key: value for key, value in flat.items() if not key.startswith(_INCIDENTAL)}
+        settings = {key: value for key, value in flat.items() if key in _TELLING or not key.startswith(_INCIDENTAL)}
         if evaluations := read_records(folder.evaluations):
             label = labels(folder.path.resolve().parent).get(folder.path.resolve().name, "")
             key = json.dumps([label, settings], sort_keys=True)
@@ -89,7 +96,11 @@ def find_experiments(paths: list[Path]) -> tuple[dict[str, list[Experiment]], li
         for name, experiment in zip(names, experiments, strict=True):
             own = experiment.settings
             peers = [other.settings for other, other_name in zip(experiments, names, strict=True) if other_name == name]
-            differing = [key for key in own if any(peer.get(key, own[key]) != own[key] for peer in peers)]
+            differing = [
+                key
+                for key, value in own.items()
+                if any(peer.get(key, None if key in _OPTIONAL else value) != value for peer in peers)
+            ]
             experiment.label = " ".join([name, *(f"{key}={own[key]}" for key in differing)])
     return by_env, unscored
 

@@ -11,6 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.intervals import bootstrap
+from rainbowx_core.user_metrics import TRAINING, of_kind
 from rainbowx_dashboard.reports.experiments import Experiment, across_environments, find_experiments
 
 FEW = 5  # experiments in a chart, up to which their intervals are shaded
@@ -50,14 +51,20 @@ def write_report(paths: list[Path], out: Path) -> Path:
     tables = {env: [experiment.scores() for experiment in experiments] for env, experiments in by_env.items()}
     template = Environment(autoescape=True).from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
     charts = {env: _chart(experiments) for env, experiments in by_env.items()}
-    html = template.render(tables=tables, charts=charts, overall=across_environments(by_env), unscored=unscored)
+    names = {
+        env: list(dict.fromkeys(name for row in rows for name in of_kind(row, TRAINING)))
+        for env, rows in tables.items()
+    }
+    html = template.render(
+        tables=tables, names=names, charts=charts, overall=across_environments(by_env), unscored=unscored
+    )
     page = out if out.suffix == ".html" else out / "report.html"
     rows = [row for table in tables.values() for row in table]
     try:
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(html, "utf-8")
         with page.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, rows[0])
+            writer = csv.DictWriter(file, dict.fromkeys(name for row in rows for name in row))
             writer.writeheader()
             writer.writerows(rows)
     except OSError as error:

@@ -31,7 +31,7 @@ class Listener(Sink):
 def test_a_stuck_sink_holds_up_no_other_and_misses_only_metrics(tmp_path, monkeypatch):
     monkeypatch.setattr(sinks, "BACKLOG", 50)
     listener, folder = Listener(), RunFolder(tmp_path)
-    records = Records(folder, {}, [listener])
+    records = Records(folder, {}, {}, [listener])
     for number in range(500):
         records.metrics({"n": number})
     records.event(Event("info", "late"), 0)

@@ -118,7 +118,7 @@ class Chart {
     });
     const range = (_, low, high) => {
       if (this.unit === "share") return [0, 1];
-      return this.unit === "reward" ? uPlot.rangeNum(low, high, 0.1, true) : [0, high * 1.1 || 1];
+      return ["reward", "own"].includes(this.unit) ? uPlot.rangeNum(low, high, 0.1, true) : [0, high * 1.1 || 1];
     };
     const timed = this.axis === "wall_seconds";
     return {
@@ -133,19 +133,48 @@ class Chart {
       ],
       series: [{}, ...this.lines.map(({ colour, dash }) => ({
         stroke: colour, dash, width: 1.75, spanGaps: true, points: { show: false },
-        fill: this.lines.length === 1 && this.unit !== "reward" ? `${colour}1c` : undefined,
+        fill: this.lines.length === 1 && !["reward", "own"].includes(this.unit) ? `${colour}1c` : undefined,
       }))],
       hooks: { setCursor: [(plot) => this.describe(plot)] },
     };
   }
 }
 
+// The user's own metrics, by the prefix of their names: a label, and a meaning.
+const OWN = {
+  "eval_info/": ["eval", "Mean over the latest evaluation, of the info at an episode's end."],
+  "info/": ["training", "Mean over the last 100 training episodes, of the info at their end."],
+  "loss/": ["loss", "From your loss, for a recent batch."],
+};
+
+/** The chart for one of the user's metrics, as its title and its metrics. Training and evaluation share one. */
+function ownChart(name) {
+  const prefix = Object.keys(OWN).find((prefix) => name.startsWith(prefix));
+  if (!prefix) return null;
+  const title = name.slice(prefix.length);
+  const prefixes = prefix === "loss/" ? [prefix] : ["eval_info/", "info/"];
+  const metrics = prefixes.map((each) => [each + title, { label: OWN[each][0], meaning: OWN[each][1], unit: "own" }]);
+  return [title, Object.fromEntries(metrics)];
+}
+
 /** Builds the charts under `parent`, with `episode` beside the first ones, and returns the function that draws them. */
 export function makeCharts(parent, metrics, episode) {
+  const own = element("div", "grid");
+  const ownHeading = element("h2", "", "Your metrics");
   const charts = Object.entries(GROUPS).flatMap(([title, specs], index) => {
     const group = specs.map((spec) => new Chart(metrics, ...spec));
     parent.append(element("h2", "", title), element("div", "grid", ...group.map((chart) => chart.card), ...(index ? [] : [episode])));
+    if (!index) parent.append(ownHeading, own);
     return group;
   });
-  return (...data) => charts.forEach((chart) => chart.draw(...data));
+  return (runs, histories, selected) => {
+    for (const name of new Set([...histories.values()].flatMap(Object.keys))) {
+      const found = !charts.some((chart) => chart.names.includes(name)) && ownChart(name);
+      if (!found) continue;
+      charts.push(new Chart({ ...metrics, ...found[1] }, found[0], Object.keys(found[1]), "env_steps"));
+      own.append(charts.at(-1).card);
+    }
+    ownHeading.hidden = own.hidden = !own.children.length;
+    charts.forEach((chart) => chart.draw(runs, histories, selected));
+  };
 }

@@ -21,7 +21,7 @@ function verdict(run, condition) {
     case "running": return run.advice;
     case "finishing": return "The run is saving, and playing its last evaluation.";
     case "finished": return `The run has finished: ${REASONS[run.stop_reason]}.`;
-    case "stopped": return "The run was stopped and saved. Continue it with rainbowx resume.";
+    case "stopped": return `The run was stopped${run.stop_reason === "callback" ? " by a callback" : ""} and saved. Continue it with rainbowx resume.`;
     case "failed": return `The run failed. ${run.events.findLast((event) => event.kind === "failure")?.text ?? ""}`;
     case "dead": return `The run is dead: it has been silent for ${duration(run.silence)} without ending. Continue it with rainbowx resume.`;
     default: return "The server no longer answers: the run has ended or died. Open its folder with rainbowx dashboard.";

@@ -1,0 +1,11 @@
+"""Records a run in Weights & Biases. With WANDB_MODE=offline it needs no account."""
+
+import wandb
+
+import rainbowx
+
+settings = {"learner.learning_rate": 1e-3}
+
+with wandb.init(project="rainbowx", config=settings, sync_tensorboard=True) as tracked:
+    result = rainbowx.train("CartPole-v1", steps=4_000, settings=settings)
+    tracked.summary.update(result.summary)

@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 FOLDER = Path(os.environ.get("PEERS", HERE.parent.parent / ".peers"))
 TORCH = f"torch=={version('torch').partition('+')[0]}"  # the same as ours
-ZOO = [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d]", "scipy"]
+ZOO = [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d]", "minatar", "scipy"]
 PACKAGES = {
     "tianshou": [TORCH, "tianshou==2.1.0", "envpool==1.2.5", "opencv-python-headless"],
     "rllib": [TORCH, "ray[rllib]==2.61.0", "ale-py", "opencv-python-headless"],
@@ -32,7 +32,9 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str
 def install(name):
     if not (FOLDER / name / "installed").exists():
         subprocess.run([PYTHONS.get(name, sys.executable), "-m", "venv", FOLDER / name], check=True)
-        subprocess.run([FOLDER / name / "bin/pip", "install", "--quiet", "psutil", *PACKAGES[name]], check=True)
+        subprocess.run([FOLDER / name / "bin/pip", "install", "--quiet", "uv"], check=True)  # so that they share torch
+        words = ["pip", "install", "--quiet", "--compile-bytecode", "--python", FOLDER / name]
+        subprocess.run([FOLDER / name / "bin/uv", *words, "psutil", *PACKAGES[name]], check=True)
         (FOLDER / name / "installed").touch()
 
 

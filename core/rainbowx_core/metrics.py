@@ -23,7 +23,7 @@ _METRICS = [
     Metric("episodes", "episodes", "episodes", "Training episodes that have ended in those steps.", total=True),
     Metric("updates", "updates", "updates", "Gradient steps behind the learner's weights.", total=True),
     Metric("lost_updates", "lost", "updates", "Updates undone by going back to a checkpoint.", total=True),
-    Metric("samples", "samples", "samples", "Updates times the batch size.", total=True),
+    Metric("samples", "samples", "samples", "Transitions that those updates trained on.", total=True),
     Metric("restarts", "restarts", "restarts", "Processes that died or hung and were started again.", total=True),
     Metric("dropped_messages", "dropped", "messages", "Messages that were repeated, malformed or foreign.", total=True),
     Metric("env_steps_per_second", "steps/s", "steps/s", "Agent steps taken by all actors."),

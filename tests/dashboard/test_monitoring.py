@@ -159,7 +159,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
 
 def test_finished_runs_overlay_and_a_thousand_actors_stay_usable(page, cli):
     for name in ("runs/a", "runs/b"):
-        folder = RunFolder(quick_train(toys.Chain, name, 500))
+        folder = RunFolder(quick_train("levels:Levels", name, 500, {"env.kwargs.more": {HOSTILE: -2.5}}))
     state = read_state(folder)
     actor = next(role for role in state.roles if role["role"] == "actor")
     crowd = [actor | {"name": f"actor-{number}", "host": f"host-{number // 50}"} for number in range(1000)]
@@ -167,6 +167,8 @@ def test_finished_runs_overlay_and_a_thousand_actors_stay_usable(page, cli):
     command = cli("dashboard", "runs", "--port", 0)
     page.goto(address_of(command))
     expect(page.locator("#condition")).to_have_text("finished")
+    expect(page.locator(".chart", has_text=HOSTILE).locator(".legend")).to_have_text("eval -2.5training -2.5")
+    assert page.locator("img[src=x]").count() == 0
     page.locator("#runs button", has_text="b").click()
     expect(page.locator("#actors tr")).to_have_count(20)
     page.locator("#actors tr", has_text="host-3 ").click()

@@ -1,5 +1,8 @@
 """The CUDA path, on the machine's card if it has one and otherwise on a pretend one."""
 
+import os
+import sys
+
 import pytest
 import torch
 from test_cache import check_against_a_dictionary, small_ring
@@ -12,11 +15,12 @@ from rainbowx_learner.cache import memory
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
 from rainbowx_learner.update import Update
-from rigs import quick_train
+from rigs import RAINBOWX, ROOT, quick_train, sets
 
 pytestmark = pytest.mark.usefixtures("gpu")
 slow_without_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 CUDA = torch.device("cuda:0")
+HL_GAUSS = {"agent.loss": "hl_gauss:loss", "agent.support": [-3, 3]}
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
@@ -33,6 +37,23 @@ def test_the_captured_update_equals_the_eager_one(precision, switches):
         eager.compute()
         torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
     torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)
+
+
+@pytest.mark.parametrize("settings", [{"agent.loss": "levels:doubled"}, HL_GAUSS], ids=str)
+def test_the_users_loss_is_captured_with_its_metrics(settings, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    captured = filled_update({"agent.noisy": False} | settings, CUDA)
+    eager = Update(captured.settings, captured.spec, CUDA)
+    eager.load_state(captured.state())
+    eager.stacks.copy_(captured.stacks)
+    for _ in range(3):
+        captured.columns[1].normal_()
+        eager.columns.copy_(captured.columns)
+        captured()
+        eager.compute()
+        ours, theirs = ({"priorities": update.priorities} | update.metrics for update in (captured, eager))
+        assert len(ours) > 1
+        torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-2)
 
 
 def losses_without_learning(update, between=lambda: None):
@@ -97,3 +118,20 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(kind):
 def test_the_learners_benchmark_names_the_card():
     figures = measure("learner", {"env.id": "CartPole-v1", "learner.device": "cuda", "replay.capacity": 500}, 0.1, None)
     assert figures["device"] == torch.cuda.get_device_properties(0).name and figures["samples_per_second"] > 0
+
+
+def reading(batch):
+    losses, priorities = batch.usual_loss()
+    return losses / losses.max().item(), priorities
+
+
+def test_a_loss_that_cannot_be_captured_is_named(spawn):
+    """On a card, in a process of its own: a failed capture leaves CUDA's generator unusable."""
+    settings = {"agent.loss": "test_cuda:reading"}
+    if not torch.cuda.is_available():
+        with pytest.raises(rainbowx.RainbowxError, match="could not be captured"):
+            filled_update(settings, CUDA)()
+        return
+    paths = os.pathsep.join([str(ROOT / "tests/learner"), *sys.path])
+    command = spawn(*RAINBOWX, "train", "toys:Bandit", *sets(settings), variables={"PYTHONPATH": paths})
+    assert command.wait() == 1 and "could not be captured" in command.output

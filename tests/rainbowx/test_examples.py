@@ -1,10 +1,11 @@
 """The examples of docs/extending.md, run as a user would."""
 
-import json
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import rainbowx
 from rigs import ROOT, Watch, quick_train
@@ -22,18 +23,11 @@ def test_the_curriculum_reaches_the_longest_corridor(spawn):
 
 
 def test_weights_and_biases_records_the_metrics(spawn, tmp_path):
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
     offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
     spawn(sys.executable, EXAMPLES / "tracker.py", variables=offline).succeeds()
-    store, values = DataStore(), {}
-    store.open_for_scan(str(next(Path("wandb").glob("offline-*/*.wandb"))))
-    while data := store.scan_data():
-        for item in Record.FromString(data).history.item:
-            values[item.key or "/".join(item.nested_key)] = json.loads(item.value_json)
-    row = Watch("runs/cartpole").row
-    assert values["updates"] == row["updates"] and abs(values["eval_return"] - row["eval_return"]) < 0.01
+    log = next(Path("wandb").glob("offline-*/*.wandb")).read_bytes()  # protobuf, in which values are JSON text
+    recorded = [float(value) for value in re.findall(rb"eval_return\D{1,6}([\d.]+)", log)]
+    assert recorded[-1] == pytest.approx(Watch("runs/cartpole").row["eval_return"], rel=1e-4) and b"q_mean" in log
 
 
 def test_hl_gauss_learns_the_values_of_a_chain(monkeypatch):

@@ -107,7 +107,7 @@ def test_calls_reach_restarted_later_and_resumed_actors_over_a_redis_that_loses_
         found = {}
         for line in book.read_text().splitlines()[:-1]:
             found.setdefault(line.split()[0], set()).add(int(line.split()[1]))
-        return list(found.values())
+        return list(found.values())[1:]  # the first process only tried the environment
 
     run.until(lambda: run.row.get("info/level") == 7)
     redis.kill()

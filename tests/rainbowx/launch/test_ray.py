@@ -13,7 +13,7 @@ import pytest
 
 import rainbowx
 from network import Hosts, can_make_namespaces
-from rigs import RAINBOWX, SMALL, TESTS, Command, Watch, is_running, sets, until
+from rigs import RAINBOWX, SMALL, TESTS, Command, Watch, is_running, quick_train, sets, until
 
 RAY = str(Path(sys.executable).with_name("ray"))
 _HIDE = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
@@ -141,6 +141,32 @@ def test_a_study_runs_across_the_cluster(cluster, spawn):
     spawn(*study, "--out", "study", variables=cluster.variables).succeeds(180)
     assert Path("study/report.html").exists()
     assert Watch("study/mine-bandit-v0_rainbow_seed-0").summary["best_return"] == 1
+
+
+def test_callbacks_a_loss_a_held_out_environment_and_a_warm_start_work_across_nodes(cluster, spawn):
+    cluster.ensure_a_worker()
+    for name in ("toys.py", "levels.py"):
+        shutil.copy(TESTS / name, name)
+    quick_train("levels:Levels", "old", 300)
+    settings = {"agent.loss": "levels:doubled", "eval.kwargs.level": 3, "checkpoint.keep_every_steps": 1000}
+    words = [
+        "--from",
+        "old",
+        "--callback",
+        "levels:climb",
+        "--out",
+        "run",
+        "--steps",
+        "1e9",
+        *SETTINGS,
+        *sets(settings),
+    ]
+    train = [*cluster.hosts.on(0), *RAINBOWX, "train", "levels:Levels", *words, "--ray", cluster.address]
+    watch = Watch("run", spawn(*train, variables=cluster.variables))
+    watch.until(lambda: watch.folder.kept_steps() and watch.row.keys() >= {"loss/reward", "eval_info/level"})
+    Path("run/enough").touch()
+    assert "Stopped by a callback" in watch.command.succeeds()
+    assert (watch.row["info/level"], watch.row["eval_info/level"]) == (7, 3)
 
 
 PRETENDING = """

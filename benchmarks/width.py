@@ -30,10 +30,8 @@ VECTOR, STACK = spaces.Box(-1, 1, (8,)), spaces.Box(0, 255, (4, 84, 84), np.uint
 class Replayed(gymnasium.Env):
     """Costs next to nothing itself: it picks from a few observations drawn beforehand."""
 
-    action_space = spaces.Discrete(4)
-
-    def __init__(self, space, seconds=0):
-        self.observation_space, self.seconds = space, seconds
+    def __init__(self, space, seconds=0, actions=4):
+        self.observation_space, self.action_space, self.seconds = space, spaces.Discrete(actions), seconds
         self.observations = [space.sample() for _ in range(4)]
 
     def reset(self, *, seed=None, options=None):
@@ -45,7 +43,7 @@ class Replayed(gymnasium.Env):
         if self.seconds:
             time.sleep(self.seconds)
         self.steps += 1
-        return self.observations[action], float(action == self.steps % 4), self.steps == 20, False, {}
+        return self.observations[action % 4], float(action == self.steps % 4), self.steps == 20, False, {}
 
 
 def time_training(name, env, space, seconds, settings=None, **options):
@@ -62,6 +60,7 @@ def time_training(name, env, space, seconds, settings=None, **options):
 def inputs():
     for name, space in SPACES.items():
         time_training(name, partial(Replayed, space), space, 15)
+    time_training("10,000 actions", partial(Replayed, VECTOR, actions=10_000), VECTOR, 20)
     for actors in (1, None):
         time_training(
             f"10 ms a step, {actors or 'default'} actors", partial(Replayed, VECTOR, 0.01), VECTOR, 20, actors=actors
@@ -70,11 +69,18 @@ def inputs():
     time_training("Seaquest, `atari-100k`", "seaquest", STACK, 15, preset="atari-100k")
 
 
+def sleep_once():
+    seconds = iter([30])
+    return lambda progress: time.sleep(next(seconds, 0))
+
+
 def launchers():
     with scratch_folder() as folder:
         redis = Redis(folder)
         try:
-            for name, options in {"Default": {}, "`--redis`": {"redis": redis.url}}.items():
+            kinds = {"Default": {}, "`--redis`": {"redis": redis.url}, "An idle callback": {"callbacks": [id]}}
+            kinds["A callback that sleeps for 30 s"] = {"callbacks": [sleep_once()]}
+            for name, options in kinds.items():
                 time_training(name, partial(Replayed, VECTOR), VECTOR, 10, **options)
         finally:
             redis.kill()

@@ -16,7 +16,10 @@ import gymnasium
 from environments import FOLDER, install, peer, write_table
 from passed import passed
 
+# MinAtar registers no thresholds. These are about what DQN is published to reach in a million steps.
+GOALS = {"MinAtar/Breakout-v1": 9, "MinAtar/SpaceInvaders-v1": 33}
 MOST_SECONDS = {"CartPole-v1": 20, "Acrobot-v1": 20, "MountainCar-v0": 45, "LunarLander-v3": 120}
+MOST_SECONDS |= dict.fromkeys(GOALS, 90)
 SEEDS = (100, 101, 102)
 
 
@@ -41,10 +44,10 @@ RUNNERS = {"rainbowx": rainbowx} | {
 
 
 def result(name, env, seed):
-    path = FOLDER / f"solve-{name}-{env}-{seed}.json"
+    path = FOLDER / f"solve-{name}-{env.replace('/', '-')}-{seed}.json"
     if not path.exists():
         start = time.monotonic()
-        run = RUNNERS[name](env, gymnasium.spec(env).reward_threshold, seed)
+        run = RUNNERS[name](env, GOALS.get(env) or gymnasium.spec(env).reward_threshold, seed)
         path.write_text(json.dumps(run | {"whole_seconds": time.monotonic() - start}))
         print(path.stem, path.read_text(), flush=True)
     return json.loads(path.read_text())
@@ -55,7 +58,11 @@ def median(runs, key):
 
 
 def row(env):
-    runs = list(zip(*([result(name, env, seed) for name in RUNNERS] for seed in SEEDS), strict=True))
+    runs = [[] for _ in RUNNERS]
+    for seed in SEEDS:
+        for name, own in zip(RUNNERS, runs, strict=True):
+            if sum(not run["solved"] for run in own) <= len(SEEDS) // 2:  # or else the median is known
+                own.append(result(name, env, seed))
     ours, *theirs = seconds = [median(each, "seconds") for each in runs]
     cells = [
         f"{each:.1f} ({median(same, 'whole_seconds'):.1f})" if each < math.inf else f"over {MOST_SECONDS[env]}"

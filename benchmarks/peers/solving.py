@@ -5,15 +5,32 @@ import os
 import time
 from importlib.metadata import distribution
 
+import gymnasium
 import numpy as np
 import yaml
+from gymnasium.wrappers import FlattenObservation, TimeLimit
 from scipy.stats import t as student
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
-EVERY_STEPS = 2_500
+EVERY_STEPS = 2_500  # between tests, or a twentieth of the steps so far
+# The Zoo has none for MinAtar. These are for dense networks, the only ones that both libraries have for small images.
+MINATAR = {
+    "PPO": {"n_envs": 32, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "learning_rate": 2.5e-3, "ent_coef": 0.01},
+    "DQN": {
+        "n_envs": 4,
+        "train_freq": 2,
+        "batch_size": 64,
+        "buffer_size": 100_000,
+        "learning_starts": 5_000,
+        "learning_rate": 5e-4,
+        "target_update_interval": 1_000,
+        "exploration_fraction": 0.01,
+        "policy_kwargs": {"net_arch": [128, 128]},
+    },
+}
 
 
 class UntilSolved(BaseCallback):
@@ -33,7 +50,7 @@ class UntilSolved(BaseCallback):
 
     def _on_step(self):
         if self.num_timesteps >= self.due:
-            self.due, paused_at = self.due + EVERY_STEPS, time.time()
+            self.due, paused_at = self.due + max(EVERY_STEPS, self.due // 20), time.time()
             self.solved = self._passes()
             self.start += time.time() - paused_at
         return not self.solved and self.seconds < self.most_seconds
@@ -49,6 +66,8 @@ class UntilSolved(BaseCallback):
 
 def tuned(algorithm, env):
     """The settings of RL Baselines3 Zoo, with its `lin_` schedules and its policies' arguments spelt out."""
+    if env.startswith("MinAtar/"):
+        return MINATAR[algorithm] | {"policy": "MlpPolicy", "n_timesteps": 5_000_000}
     file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algorithm.lower()}.yml")
     settings = yaml.safe_load(file.read_text())[env]
     for key, value in settings.items():
@@ -60,10 +79,18 @@ def tuned(algorithm, env):
     return settings
 
 
+def minatar_maker(env):
+    from minatar.gym import register_envs
+
+    register_envs()
+    return lambda: TimeLimit(FlattenObservation(gymnasium.make(env, disable_env_checker=True)), 10_000)
+
+
 def solve(library, algorithm, env, goal, seed, most_seconds):
     settings, seed = tuned(algorithm, env), int(seed)
     steps, gamma = int(settings.pop("n_timesteps")), settings.get("gamma", 0.99)
-    training, playing = make_vec_env(env, settings.pop("n_envs", 1), seed), make_vec_env(env, 10, seed + 1000)
+    make = minatar_maker(env) if env.startswith("MinAtar/") else env
+    training, playing = make_vec_env(make, settings.pop("n_envs", 1), seed), make_vec_env(make, 10, seed + 1000)
     if settings.pop("normalize", False):
         training, playing = VecNormalize(training, gamma=gamma), VecNormalize(playing, training=False)
     model = getattr(library, algorithm)(env=training, seed=seed, device="cpu", **settings)

@@ -33,16 +33,20 @@ def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
 
 
 def categorical_loss(
-    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, support: Tensor
+    taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, support: Tensor, weights: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """Cross-entropy to the projected target (Bellemare et al. 2017), and the KL divergence as the priority.
 
-    `taken` and `bootstrap` are logits [batch, atoms].
+    `taken` and `bootstrap` are logits [batch, atoms]. With `weights` for the atoms it is the generalised divergence,
+    whose minimum is at the same distribution so long as they do not depend on the target.
     """
     target = project(torch.addcmul(reward[:, None], discount[:, None], support), bootstrap.softmax(1), support)
-    loss = -(target * taken.log_softmax(1)).sum(1)
-    negative_entropy = (target * target.clamp(min=1e-20).log_()).sum(1)
-    return loss, (loss.detach() + negative_entropy).clamp_(min=0)
+    logs = taken.log_softmax(1)
+    terms, negative_entropies = -target * logs, target * target.clamp(min=1e-20).log_()
+    if weights is not None:
+        terms, negative_entropies = weights * (terms + logs.exp() - target), weights * negative_entropies
+    loss = terms.sum(1)
+    return loss, (loss.detach() + negative_entropies.sum(1)).clamp_(min=0)
 
 
 def scalar_loss(taken: Tensor, target: Tensor, unbiased: bool) -> tuple[Tensor, Tensor]:

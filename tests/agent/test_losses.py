@@ -60,3 +60,16 @@ def test_a_noisy_layer_follows_the_paper():
         for o in range(3)
     ]
     torch.testing.assert_close(layer.perturbed(noise_in, noise_out, torch.float32)(features), torch.stack(naive))
+
+
+def test_weights_on_the_atoms_leave_the_minimum_at_the_mean_of_the_targets():
+    """A quarter of the rewards are -1, half 0 and a quarter 1."""
+    support, weights = torch.tensor([-1.0, 0, 1]), torch.tensor([1000.0, 1, 30])
+
+    def gradient(chances):
+        logits = torch.tensor(chances).log().requires_grad_()
+        rewards = torch.tensor([-1.0, 0, 0, 1])
+        loss, _ = categorical_loss(logits.expand(4, 3), torch.zeros(4, 3), rewards, torch.zeros(4), support, weights)
+        return torch.autograd.grad(loss.mean(), logits)[0]
+
+    assert gradient([0.25, 0.5, 0.25]).abs().max() < 1e-3 and gradient([0.26, 0.49, 0.25])[0] > 5

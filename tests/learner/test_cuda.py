@@ -18,7 +18,8 @@ from rainbowx_learner.update import Update
 from rigs import RAINBOWX, ROOT, quick_train, sets
 
 pytestmark = pytest.mark.usefixtures("gpu")
-slow_without_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+HAS_CARD = torch.cuda.is_available()  # a pretend one says so too, later
+slow_without_a_card = pytest.mark.skipif(not HAS_CARD, reason="no GPU")
 CUDA = torch.device("cuda:0")
 HL_GAUSS = {"agent.loss": "hl_gauss:loss", "agent.support": [-3, 3]}
 
@@ -128,7 +129,7 @@ def reading(batch):
 def test_a_loss_that_cannot_be_captured_is_named(spawn):
     """On a card, in a process of its own: a failed capture leaves CUDA's generator unusable."""
     settings = {"agent.loss": "test_cuda:reading"}
-    if not torch.cuda.is_available():
+    if not HAS_CARD:
         with pytest.raises(rainbowx.RainbowxError, match="could not be captured"):
             filled_update(settings, CUDA)()
         return

@@ -95,7 +95,11 @@ def naive_loss(network, taken, values, policy, reward, discount, levels):
         for action, chance in policy.items():
             moved = [reward + discount * z for z in support]
             wanted += chance * torch.tensor(naive_projection(moved, values[action].softmax(0).tolist(), support))
-        return -wanted @ taken.log_softmax(0)
+        chances = taken.softmax(0)
+        mean = float(chances.detach() @ network.head.support)
+        near = 4 * (abs(mean) + min(np.diff(support)) * len(support))
+        weights = torch.tensor([max(1.0, abs(z - mean) / near) for z in support], dtype=torch.float32)
+        return weights @ (chances - wanted - wanted * chances.log())
 
     def huber(error):
         return error**2 / 2 if abs(error) < 1 else abs(error) - 0.5

@@ -10,6 +10,8 @@ from rainbowx_core.settings import Settings
 
 KNEE = 0.25  # the share of the typical return at which the atoms turn from evenly to geometrically spaced
 RESERVE_STEP = 5.0  # from one of the outer atoms to the next
+NEAR = 4.0  # times the size of Q and of the evenly spaced atoms' range, within which all atoms weigh the same
+HEAVIEST = 1e6
 
 
 class Categorical(Head):
@@ -31,7 +33,14 @@ class Categorical(Head):
     def loss_and_priority(
         self, taken: Tensor, bootstrap: Tensor, reward: Tensor, discount: Tensor, levels: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        return losses.categorical_loss(taken, bootstrap, reward, discount, self.support)
+        weights = self._weights(taken.detach()) if self.adapts else None
+        return losses.categorical_loss(taken, bootstrap, reward, discount, self.support, weights)
+
+    def _weights(self, taken: Tensor) -> Tensor:
+        """Far atoms weigh more. Cross-entropy hardly minds a chance of 1e-5, which at -1e5 moves Q by 1."""
+        q_values = self.q_values(taken)[:, None]
+        near = NEAR * (q_values.abs() + self.support.diff().min() * self.atoms)
+        return ((self.support - q_values).abs() / near).clamp(1, HEAVIEST)
 
     def refit(self, returns: Returns, first: bool) -> Tensor:
         """Atoms are evenly spaced up to about the knee and geometrically beyond, where they start less likely.

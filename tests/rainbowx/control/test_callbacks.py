@@ -118,9 +118,9 @@ def test_calls_reach_restarted_later_and_resumed_actors_over_a_redis_that_loses_
     Path("run/enough").touch()
     assert "Stopped by a callback" in command.succeeds()
 
+    assert levels_by_actor()[1] == {7}
     assert rainbowx.resume("run", actors=2, serial=True, quiet=True).stop_reason == "callback"  # by its name
-    first, *later = levels_by_actor()
-    assert max(first) == 7 and later == [{7}, {7}]
+    assert {row.get("info/level") for row in read_records(run.folder.metrics) if row["launch"]} - {None} == {7}
     assert {row["info"]["level"] for row in read_records(run.folder.evaluations)} == {1}
 
 

@@ -148,19 +148,8 @@ def test_callbacks_a_loss_a_held_out_environment_and_a_warm_start_work_across_no
     for name in ("toys.py", "levels.py"):
         shutil.copy(TESTS / name, name)
     quick_train("levels:Levels", "old", 300)
-    settings = {"agent.loss": "levels:doubled", "eval.kwargs.level": 3, "checkpoint.keep_every_steps": 1000}
-    words = [
-        "--from",
-        "old",
-        "--callback",
-        "levels:climb",
-        "--out",
-        "run",
-        "--steps",
-        "1e9",
-        *SETTINGS,
-        *sets(settings),
-    ]
+    settings = {"agent.loss": "levels:doubled", "eval.kwargs.level": 3, "checkpoint.keep_every_steps": 5000}
+    words = ["--from", "old", "--callback", "levels:climb", "--out", "run", "--steps", "1e9", *sets(SMALL | settings)]
     train = [*cluster.hosts.on(0), *RAINBOWX, "train", "levels:Levels", *words, "--ray", cluster.address]
     watch = Watch("run", spawn(*train, variables=cluster.variables))
     watch.until(lambda: watch.folder.kept_steps() and watch.row.keys() >= {"loss/reward", "eval_info/level"})

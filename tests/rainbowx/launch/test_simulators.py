@@ -225,7 +225,7 @@ def test_a_crash_in_filming_ends_only_the_filming():
     roles = Roles("test_simulators:Unfilmable")
     weights = Weights(Stamp("", 1, 1), Network(roles.settings, roles.spec).pack())
     job = partial(ErrandSpec, "film", roles.plan.settings, roles.spec, (str(TESTS), str(Path(__file__).parent)), None)
-    with closing(Camera(roles.channel, lambda *what: Errand(job(*what), Clip))) as camera:
+    with closing(Camera(roles.channel, lambda *what: Errand(job(True, *what), Clip))) as camera:
         camera.offer(weights, 1)
         assert not camera.upkeep()  # nobody watches
         roles.channel.publish(Watcher(time.time()))

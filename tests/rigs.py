@@ -12,8 +12,10 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+from typer.testing import CliRunner
 
 import rainbowx
+from rainbowx.cli import app
 from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.prepare.asked import Asked
 from rainbowx.prepare.hardware import survey
@@ -47,6 +49,11 @@ def sets(settings):
 def quick_train(env, out, steps=2500, settings=None, **options):
     settings = SMALL | (settings or {})
     return rainbowx.train(env, out=out, steps=steps, settings=settings, serial=True, quiet=True, port=0, **options)
+
+
+def command(*words):
+    """The command line in this process, which spares importing torch again. Returns its standard output."""
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
 
 
 class Roles:

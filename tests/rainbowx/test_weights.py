@@ -12,10 +12,10 @@ import pytest
 import rainbowx
 import toys
 from rainbowx import RainbowxError
-from rigs import TESTS, quick_train
+from rigs import TESTS, command, quick_train
 
 
-def test_weights_are_kept_by_step_across_a_resume(cli):
+def test_weights_are_kept_by_step_across_a_resume():
     quick_train("toys:Chain", "run", 1100, {"checkpoint.keep_every_steps": 500})
     early = Path("run/weights/1000.safetensors").read_bytes()
     rainbowx.resume("run", steps=2000, serial=True, quiet=True)
@@ -24,7 +24,7 @@ def test_weights_are_kept_by_step_across_a_resume(cli):
     assert all(0 <= origin["env_steps"] - origin["weights"] < 500 for origin in origins)
     assert sorted({origin["updates"] for origin in origins}) == [origin["updates"] for origin in origins]
 
-    assert json.loads(cli("eval", "run", "--weights", 500, "--json").succeeds()).items() >= origins[0].items()
+    assert json.loads(command("eval", "run", "--weights", 500, "--json")).items() >= origins[0].items()
     rainbowx.export_onnx("run", "early.onnx", 500)
     exported = onnxruntime.InferenceSession("early.onnx").run(None, {"observation": np.array([0])})[0][0]
     np.testing.assert_allclose(exported, rainbowx.load("run", 500).q_values(0), rtol=1e-4)

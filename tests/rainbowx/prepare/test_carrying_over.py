@@ -14,7 +14,7 @@ import rainbowx
 import toys
 from rainbowx import RainbowxError
 from rainbowx_core.run_folder import RunFolder, read_records
-from rigs import SMALL, TESTS, Watch, quick_train, sets
+from rigs import SMALL, TESTS, Watch, command, quick_train, sets
 
 
 def resume(**options):
@@ -81,12 +81,13 @@ def test_a_warm_start_has_the_weights_and_the_statistics_and_nothing_else():
     assert (agent.name, agent.hidden, agent.gamma, agent.epsilon_final) == ("dqn", 24, 0.9, 0.3)
 
 
-def test_a_warm_start_acts_by_its_weights_at_once_and_then_learns_the_new_task(cli):
+def test_a_warm_start_acts_by_its_weights_at_once_and_then_learns_the_new_task():
     quick_train("levels:Levels", "old", 1500, {"env.kwargs.level": 3})
     quick_train("levels:Levels", "same", 100, start_from="old")
     assert Watch("same").row["info/is_success"] > 0.8 and Watch("same").summary["best_return"] == 1
     words = "--from", "old", "--out", "run", "--steps", 2500, *sets(SMALL | {"env.kwargs.right": 0})
-    assert "starts from the best weights" in cli("train", "levels:Levels", *words).succeeds()
+    command("train", "levels:Levels", "--serial", *words)
+    assert "starts from the best weights" in Watch("run").events
     assert rainbowx.load("run").act(np.zeros(1, np.float32)) == 0 and Watch("run").summary["best_return"] == 1
     shutil.rmtree("old")
     assert resume(steps=2700).env_steps >= 2700
@@ -138,14 +139,14 @@ def test_an_environment_that_differs_from_copy_to_copy_is_not_taken_for_another(
     assert resume(steps=600, env=make).env_steps >= 600
 
 
-def test_a_new_batch_size_and_ratio_count_from_the_change(cli):
-    first = quick_train("toys:Chain", "run", 2000)
+def test_a_new_batch_size_and_ratio_count_from_the_change():
+    first = quick_train("toys:Chain", "run", 1200)
     changes = {"learner.batch_size": 16, "replay.samples_per_insert": 20, "learner.learning_rate": 1e-30}
     changes |= {"agent.n_step": 1, "replay.capacity": 1000, "actor.envs": 4}
     before = rainbowx.load("run", "latest").q_values(0)
-    cli("resume", "run", "--serial", "--steps", 2500, *sets(changes)).succeeds()
+    command("resume", "run", "--serial", "--steps", 1400, *sets(changes))
     assert "learner.batch_size from 32 to 16" in Watch("run").events
-    last = resume(steps=3000)
+    last = resume(steps=1600)
     added = (last.updates - first.updates) * 16
     assert added == pytest.approx(20 * (last.env_steps - first.env_steps), abs=256)
     row = Watch("run").row

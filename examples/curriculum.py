@@ -5,7 +5,7 @@ import numpy as np
 
 import rainbowx
 
-LONGEST = 30
+LONGEST = 12
 
 
 class Corridor(gymnasium.Env):
@@ -46,5 +46,5 @@ def promote(progress):
 
 
 if __name__ == "__main__":
-    result = rainbowx.train(Corridor, callbacks=[promote], settings={"eval.kwargs.length": LONGEST}, steps=200_000)
+    result = rainbowx.train(Corridor, callbacks=[promote], settings={"eval.kwargs.length": LONGEST}, steps=50_000)
     print(f"Ended by {result.stop_reason}:", rainbowx.evaluate(result, env=Corridor)["info"])

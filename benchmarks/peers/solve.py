@@ -19,7 +19,7 @@ from passed import passed
 # MinAtar registers no thresholds. These are about what DQN is published to reach in a million steps.
 GOALS = {"MinAtar/Breakout-v1": 9, "MinAtar/SpaceInvaders-v1": 33}
 MOST_SECONDS = {"CartPole-v1": 20, "Acrobot-v1": 20, "MountainCar-v0": 45, "LunarLander-v3": 120}
-MOST_SECONDS |= dict.fromkeys(GOALS, 90)
+MOST_SECONDS |= dict.fromkeys(GOALS, 75)
 SEEDS = (100, 101, 102)
 
 

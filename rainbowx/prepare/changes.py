@@ -42,6 +42,8 @@ def find_changes(folder: RunFolder, before: Settings, typed: Values) -> Changes:
         for keys, reason, warm_start_can in _FIXED:
             if ".".join(key.split(".")[:2]) in keys:
                 advice = _warm_start_advice(folder) if warm_start_can else ""
+                if key in ("env.id", "eval.env"):
+                    advice += " To resume on the same environment, name none."
                 raise RainbowxError(f"{key} cannot change in mid-run, because {reason}.{advice}")
         if key in after.unused():
             raise RainbowxError(f"{key} would have no effect, because {after.unused()[key]}.")

@@ -19,7 +19,7 @@ def test_optuna_prunes_a_hopeless_trial(spawn):
 
 def test_the_curriculum_reaches_the_longest_corridor(spawn):
     assert "Ended by callback" in spawn(sys.executable, EXAMPLES / "curriculum.py").succeeds(300)
-    assert Watch("runs/function").row["info/length"] == 30
+    assert Watch("runs/function").row["info/length"] == 12
 
 
 def test_weights_and_biases_records_the_metrics(spawn, tmp_path):

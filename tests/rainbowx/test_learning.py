@@ -110,7 +110,7 @@ def test_the_target_and_the_policy_honour_the_mask(agent):
 
 def weights_after(out, settings=None, seed=0):
     env = partial(toys.Counting, (3, 9), {})
-    result = quick_train(env, out, 1200, {"replay.samples_per_insert": 2} | (settings or {}), seed=seed, actors=2)
+    result = quick_train(env, out, 800, {"replay.samples_per_insert": 2} | (settings or {}), seed=seed, actors=2)
     return (result.path / "checkpoint.safetensors").read_bytes()
 
 

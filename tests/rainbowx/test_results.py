@@ -15,7 +15,7 @@ import rainbowx
 import toys
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.run_folder import RunFolder
-from rigs import ROOT, SMALL, TESTS, Roles, Watch, quick_train, sets
+from rigs import ROOT, SMALL, TESTS, Roles, Watch, command, quick_train, sets
 
 
 def test_cartpole_is_solved_and_a_separate_evaluation_agrees(cli):
@@ -23,7 +23,7 @@ def test_cartpole_is_solved_and_a_separate_evaluation_agrees(cli):
     watch = Watch("runs/cartpole")
     assert watch.summary["stop_reason"] == "until_return"
     assert {"env_steps", "updates", "replay_size", "bottleneck"} <= watch.row.keys()
-    score = json.loads(cli("eval", "runs/cartpole", "--json", "--episodes", 50).succeeds())
+    score = json.loads(command("eval", "runs/cartpole", "--json", "--episodes", 50))
     assert score["mean_return"] == np.mean(score["returns"]) >= 450
     assert score["protocol"]["env"] == "CartPole-v1"
 

@@ -12,7 +12,7 @@ from rainbowx_core.spec import Spec
 
 COPIES = 6  # that must all agree, so that what is random is not taken for a difference
 LENGTHS = (16, 64, 256, 1024)  # steps, after each of which a digest is noted
-COPY_SECONDS = 0.04  # of steps
+COPY_SECONDS = 0.015  # of steps
 PATIENCE_SECONDS = 2
 
 

@@ -45,7 +45,7 @@ def test_compose_publishes_only_on_loopback_and_only_the_override_asks_for_a_gpu
 
 def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spawn, need, tmp_path):
     need("redis-server")
-    services = compose(RAINBOWX_SETTINGS="run.until_return=150 run.minutes=10")
+    services = compose(RAINBOWX_SETTINGS="run.minutes=10")  # with no goal yet, which it might reach too soon
     redis_port, page_port = free_port(), free_port()
 
     def localised(text, name):
@@ -97,7 +97,7 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
         Redis("127.0.0.1", redis_port).ping()
     commands = [" ".join(each.cmdline()) for one in running.values() for each in [one.process, *one.family()]]
     assert len(password) == 48 and not any(password in command for command in commands)
-    learner.suspend()  # so that the run cannot finish in the meantime
+    learner.suspend()  # which leaves the cores to the others
     extra = start("actors")
     watch.until(lambda: watch.row["actors"] == 2 and page() == ["running"], "a second actor")
     watch.until(lambda: watch.row["envs"] == 16 and watch.row["actors"] == 2, "both actors' share of the environments")
@@ -109,12 +109,13 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
     down(running)
     stopped = watch.summary
 
+    services = compose(RAINBOWX_SETTINGS="run.until_return=150 run.minutes=10")
     running = up()
     for name in ("learner", "replay", "actors", "evaluator"):
         running[name].succeeds(600)
     finished = watch.summary
     assert finished["stop_reason"] == "until_return" and finished["best_return"] >= 150
-    assert stopped["stop_reason"] == "until_return" or finished["restored_transitions"] >= stopped["env_steps"] > 0
+    assert finished["restored_transitions"] >= stopped["env_steps"] > 0
     until(lambda: page() == ["finished"])
     down(running)
 

@@ -1,6 +1,5 @@
 """The user's own numbers: those in an episode's last `info`, and those that their loss reports."""
 
-import math
 import statistics
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -34,7 +33,7 @@ def _number(value: Any) -> float | None:
     if not isinstance(value, int | float | np.generic) and getattr(value, "shape", None) not in ((), (1,)):
         return None
     value = value.item() if hasattr(value, "item") else value
-    return float(value) if isinstance(value, int | float) and abs(value) < 1e38 and math.isfinite(value) else None
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e38 else None  # NaN fails that too
 
 
 def of_kind(row: Mapping[str, Any], prefix: str) -> Numbers:

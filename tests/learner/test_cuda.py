@@ -24,10 +24,8 @@ CUDA = torch.device("cuda:0")
 HL_GAUSS = {"agent.loss": "hl_gauss:loss", "agent.support": [-3, 3]}
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "categorical"}, {"agent.munchausen": True}], ids=str)
-def test_the_captured_update_equals_the_eager_one(precision, switches):
-    captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
+def beside_an_eager_twin(captured):
+    """Yields the twin after each of three updates that both make on the same batch."""
     eager = Update(captured.settings, captured.spec, CUDA)
     eager.load_state(captured.state())
     eager.stacks.copy_(captured.stacks)
@@ -36,6 +34,14 @@ def test_the_captured_update_equals_the_eager_one(precision, switches):
         eager.columns.copy_(captured.columns)
         captured()
         eager.compute()
+        yield eager
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("switches", [{}, {"agent.distribution": "categorical"}, {"agent.munchausen": True}], ids=str)
+def test_the_captured_update_equals_the_eager_one(precision, switches):
+    captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
+    for eager in beside_an_eager_twin(captured):
         torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
     torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)
 
@@ -44,14 +50,7 @@ def test_the_captured_update_equals_the_eager_one(precision, switches):
 def test_the_users_loss_is_captured_with_its_metrics(settings, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     captured = filled_update({"agent.noisy": False} | settings, CUDA)
-    eager = Update(captured.settings, captured.spec, CUDA)
-    eager.load_state(captured.state())
-    eager.stacks.copy_(captured.stacks)
-    for _ in range(3):
-        captured.columns[1].normal_()
-        eager.columns.copy_(captured.columns)
-        captured()
-        eager.compute()
+    for eager in beside_an_eager_twin(captured):
         ours, theirs = ({"priorities": update.priorities} | update.metrics for update in (captured, eager))
         assert len(ours) > 1
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-2)

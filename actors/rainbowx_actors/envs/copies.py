@@ -18,13 +18,13 @@ from rainbowx_core.spec import Spec
 from rainbowx_core.user_metrics import Numbers, numbers_in
 
 
-def has_mask_method(env: Env) -> bool:
-    return env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
+def has_method(env: Env, name: str) -> bool:
+    return env.has_wrapper_attr(name) and callable(env.get_wrapper_attr(name))
 
 
 def call_method(env: Env, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     """That of the outermost wrapper which has one. Each environment gets arguments of its own."""
-    if not (env.has_wrapper_attr(method) and callable(env.get_wrapper_attr(method))):
+    if not has_method(env, method):
         raise RainbowxError(f"The environment has no method '{method}'.{suggest(method, dir(env.unwrapped))}")
     with blame("The environment"):
         env.get_wrapper_attr(method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))
@@ -92,7 +92,8 @@ class Copies:
         self.source.pulse.beat(Call.RESET)
         observation, info = read_reset(self.envs[row].reset(**seed))
         if not self._masks_known:
-            self.spec, self._masks_known = with_masks(self.spec, info, has_mask_method(self.envs[row])), True
+            self.spec = with_masks(self.spec, info, has_method(self.envs[row], "action_masks"))
+            self._masks_known = True
             self._frames = Frames(self.spec, self.count, self._ask_for_mask)
         self._frames.write(row, observation, info)
 

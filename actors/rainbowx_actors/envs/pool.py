@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space, iterate
 
-from rainbowx_actors.envs.copies import call_method, has_mask_method
+from rainbowx_actors.envs.copies import call_method, has_method
 from rainbowx_actors.envs.frames import Frames, spec_of, with_masks
 from rainbowx_actors.envs.returns import read_pool_step, read_reset
 from rainbowx_actors.envs.source import SAME_OBJECT, GymSource
@@ -156,7 +156,7 @@ def _numbers(info: dict[str, Any], row: int, count: int) -> Numbers:
 
 def _has_mask_method(env: VectorEnv) -> bool:
     if isinstance(env, SyncVectorEnv):
-        return has_mask_method(env.envs[0])
+        return has_method(env.envs[0], "action_masks")
     return isinstance(env, AsyncVectorEnv) and all(env.call("has_wrapper_attr", "action_masks"))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rainbowx_agent.weights import decode
+from rainbowx_agent.weights import evaluated_part, decode
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.run_folder import RunFolder, read_metadata
@@ -76,7 +76,6 @@ def _kept_file(run: RunFolder, step: Any) -> Path:
 def _unpack(settings: Settings, spec: Spec, data: bytes, facts: dict[str, Any], label: str | int) -> Saved:
     tensors = decode(data, settings.agent)
     if "updates" in tensors:  # a checkpoint
-        facts = tensors
-        tensors = {name.removeprefix("online."): facts[name] for name in facts if name.startswith("online.")}
+        facts, tensors = tensors, evaluated_part(tensors)
     origin = {"weights": label} | {key: int(facts[key]) for key in ("env_steps", "updates")}
     return Saved(settings, spec, tensors, origin)

@@ -23,7 +23,7 @@ from rainbowx.prepare.run import new_run
 from rainbowx.prepare.trial import probing_here
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_actors.envs.source import Factories
-from rainbowx_core.messages import Block, Identity, Stamp, Weights
+from rainbowx_core.messages import Averaged, Block, Identity, Stamp, Weights
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
 
@@ -76,7 +76,8 @@ class Roles:
         )
 
     def publish(self, network, updates=1, env_steps=0):
-        self.channel.publish_weights(Weights(Stamp(str(time.monotonic_ns()), updates, env_steps), network.pack()))
+        stamp = Stamp(str(time.monotonic_ns()), updates, env_steps)
+        self.channel.publish_weights(Weights(stamp, network.pack()), Averaged(stamp, network.pack()))
 
     def block_from(self, actor):
         for _ in range(10_000):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 from rainbowx_actors.camera import Camera
 from rainbowx_actors.envs.step import Vector
@@ -10,12 +10,26 @@ from rainbowx_actors.episodes import Episodes, play
 from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.devices import find_device
 from rainbowx_core.intervals import margin
-from rainbowx_core.messages import Evaluation, Identity, Plan, Stamp, Weights
+from rainbowx_core.messages import Averaged, Evaluation, Identity, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.transport import Channel
 
 MAX_ADDED_EPISODES = 1_000
 LAST_CLIP_SECONDS = 10  # that the run's end waits for a film
+
+
+def may_confirm(returns: list[float], count: int, goal: float) -> bool:
+    """Whether `count` fresh episodes confirm the goal, or before all are played, whether they still well might.
+
+    Some evaluation is bound to be lucky, so they must clear it by enough that the user's own repeat of them would
+    reach it too. Two means differ by √2 times the error of one.
+    """
+    played = len(returns)
+    if played < 2:
+        return True
+    needed = 2**0.5 * margin(returns, 0.975) * (played / count) ** 0.5
+    hope = statistics.stdev(returns) * (1 / played - 1 / count) ** 0.5  # one standard error of the final mean
+    return statistics.fmean(returns) + hope - needed >= goal
 
 
 class Evaluator(Role):
@@ -42,7 +56,8 @@ class Evaluator(Role):
 
     def take_due_weights(self, pause: float = 0) -> bool:
         """If there are any, the next steps play them, in place of any that are under way."""
-        weights = self.channel.pull_weights(self._is_due, pause)
+        kind = Averaged if self.settings.learner.average_updates else Weights
+        weights = self.channel.pull_weights(self._is_due, pause, kind)
         if weights:
             self.stamp, self.evaluated_at = weights.stamp, weights.stamp.env_steps
             self.under_way = self._evaluate(weights)
@@ -78,10 +93,9 @@ class Evaluator(Role):
         if self.episodes > 2 * len(episodes.returns):  # too few for their length: a lucky mean would stay the best
             episodes = yield from self._play(self.episodes)
         if goal is not None and episodes.mean >= goal:
-            # Some evaluation is bound to be lucky, so fresh episodes must clear the goal by enough that the user's
-            # own repeat of them would reach it too. Two means differ by √2 times the error of one.
-            episodes = yield from self._play(max(self.episodes, self.settings.eval.confirm_episodes))
-            confirmed = episodes.mean - 2**0.5 * margin(episodes.returns, 0.975) >= goal
+            count = max(self.episodes, self.settings.eval.confirm_episodes)
+            episodes = yield from self._play(count, lambda returns: not may_confirm(returns, count, goal))
+            confirmed = len(episodes.returns) == count and may_confirm(episodes.returns, count, goal)
         result = Evaluation(weights, episodes.returns, confirmed, episodes.cut_short, episodes.info.means())
         while not self.channel.send(result, timeout=0.1):
             yield True
@@ -92,9 +106,12 @@ class Evaluator(Role):
                 yield True
         self.finished = weights.stamp.final
 
-    def _play(self, count: int) -> Generator[object, None, Episodes]:
+    def _play(self, count: int, gives_up: Callable[[list[float]], bool] | None = None) -> Generator[object, None, Episodes]:
         episodes = Episodes()
-        yield from play(self.policy, self.envs, self.settings, count, self.rng, episodes)
+        while left := min(self.envs.count, count - len(episodes.returns)):
+            yield from play(self.policy, self.envs, self.settings, len(episodes.returns) + left, self.rng, episodes)
+            if gives_up and len(episodes.returns) >= self.fewest_episodes and gives_up(episodes.returns):
+                break
         self.played_steps += sum(episodes.lengths)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.
         filling = int(self.settings.eval.min_steps / statistics.fmean(episodes.lengths))

@@ -1,6 +1,7 @@
 """From observations to actions. The actors, the evaluator, a loaded policy and the ONNX export all act through this."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_agent.network import Draw, Network
 from rainbowx_agent.process_state import plain_torch
+from rainbowx_agent.recording import Recorded
 from rainbowx_core.settings import Precision, Settings
 from rainbowx_core.spec import Spec
 
@@ -44,6 +46,10 @@ class ActingPolicy:
         self.network = Network(settings, spec).requires_grad_(False).to(device)
         self.bf16 = self.network.suits_bf16(precision)
         self._noisy: Draw | None = None
+        self._recordable = self.network.can_be_recorded(self.bf16)
+        self._draws: dict[torch.Generator, Recorded[Draw]] = {}
+        self._passes: dict[int, Recorded[tuple[Tensor, Tensor]]] = {}  # by the identity of the draw
+        self._inputs = np.empty(0, np.uint8)  # that those read
 
     @property
     def frames(self) -> np.ndarray:
@@ -56,12 +62,17 @@ class ActingPolicy:
 
     @plain_torch()
     def draw_noise(self, generator: torch.Generator) -> None:
-        self._noisy = self.network.draw(generator, self.bf16)
+        if generator not in self._draws:
+            self._draws[generator] = Recorded(partial(self.network.draw, generator, self.bf16), self._recordable)
+        self._noisy = self._draws[generator]()
+        self._recordable = self._draws[generator].replays  # a pass can be replayed only while its weights stay put
 
     def begin(self, frames: np.ndarray) -> None:
         """Every environment starts an episode, whose first frame fills its stack."""
         self.stacks = frames[:, None].repeat(self.frame_stack, 1)
         self._burst_actions, self._burst_steps = np.zeros((2, len(frames)), np.int64)  # the steps that are left
+        if self._inputs.shape != self.stacks.shape:
+            self._inputs, self._passes = self.stacks.copy(), {}
 
     def observe(self, frames: np.ndarray, ended: np.ndarray) -> None:
         """Where an episode has `ended`, the frame is the first of the next."""
@@ -119,10 +130,19 @@ class ActingPolicy:
 
     @torch.inference_mode()
     def _choose(self, stacks: np.ndarray) -> Choice:
+        if not self._recordable:
+            outputs, greedy = (tensor.cpu().numpy() for tensor in self._pass(stacks))
+            return Choice(greedy, greedy, outputs)
+        if id(self._noisy) not in self._passes:
+            self._passes[id(self._noisy)] = Recorded(partial(self._pass, self._inputs), suitable=True)
+        self._inputs[: len(stacks)] = stacks
+        outputs, greedy = (tensor.numpy()[: len(stacks)].copy() for tensor in self._passes[id(self._noisy)]())
+        return Choice(greedy, greedy, outputs)
+
+    def _pass(self, stacks: np.ndarray) -> tuple[Tensor, Tensor]:
         tensor = torch.from_numpy(stacks).to(self.device)
         outputs, q_values = self.evaluate(split_leaves(self.spec, tensor), self.spec.legal(tensor[:, -1]))
-        greedy = q_values.argmax(-1).cpu().numpy()
-        return Choice(greedy, greedy, outputs.cpu().numpy())
+        return outputs, q_values.argmax(-1)
 
 
 def shift_stack(stacks: np.ndarray, frames: np.ndarray) -> np.ndarray:

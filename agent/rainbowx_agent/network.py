@@ -72,6 +72,10 @@ class Network(nn.Module):
         wide = self.spec.has_large_image or any(tensor.numel() >= WIDE_LAYER for tensor in self.parameters())
         return wide and torch.cpu._is_avx512_bf16_supported()
 
+    def can_be_recorded(self, bf16: bool) -> bool:
+        """Not with the user's torso, which may do anything, nor with numba's kernels, which torch does not see."""
+        return self.device.type == "cpu" and not (self.agent.torso or bf16 or self.spec.has_large_image)
+
     def draw(self, generator: torch.Generator | None = None, bf16: bool = False) -> Draw:
         if not self.agent.noisy:
             return self.layers

@@ -1,7 +1,8 @@
 """From preprocessed inputs to one vector of features."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -37,18 +38,18 @@ def _nature(channels: int, sides: Shape) -> list[nn.Module]:
     return _rectified(nn.Conv2d(channels, 32, 8, 4, _padding(sides, 4)), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3))
 
 
-def _coarse(channels: int, sides: Shape) -> list[nn.Module]:
+def _coarse(channels: int, sides: Shape, filters: int = 32) -> list[nn.Module]:
     """For a CPU. With the image halved, these take a tenth of the arithmetic of those above."""
-    return _rectified(nn.Conv2d(channels, 32, 6, 4, _padding(sides, 2)), nn.Conv2d(32, 32, 4, 2))
+    return _rectified(nn.Conv2d(channels, filters, 6, 4, _padding(sides, 2)), nn.Conv2d(filters, 32, 4, 2))
 
 
-def _grid(channels: int, sides: Shape) -> list[nn.Module]:
+def _grid(channels: int, sides: Shape, filters: int) -> list[nn.Module]:
     """One 3×3 convolution as in MinAtar (Young and Tian 2019), after halving a grid of more than 256 cells."""
     layers: list[nn.Module] = []
     while math.prod(sides) > 256 and min(sides) > 4:
         layers += _rectified(nn.Conv2d(channels, 16, 3, 2, 1))
         channels, sides = 16, [math.ceil(side / 2) for side in sides]
-    return layers + _rectified(nn.Conv2d(channels, 16, 3))
+    return layers + _rectified(nn.Conv2d(channels, filters, 3))
 
 
 def _small(channels: int, sides: Shape) -> list[nn.Module]:
@@ -56,13 +57,21 @@ def _small(channels: int, sides: Shape) -> list[nn.Module]:
     return _rectified(nn.Conv2d(channels, 32, 5, 5), nn.Conv2d(32, 64, 5, 5))
 
 
+_FOR_LARGE_IMAGES: dict[str, Callable[[int, Shape], list[nn.Module]]] = {
+    "nature": _nature,
+    "small": _small,
+    "coarse": _coarse,
+    "slim": partial(_coarse, filters=16),
+}
+
+
 def _image_torso(agent: AgentSettings, leaf: Leaf, shape: Shape) -> nn.Module:
     if agent.convolutions == "impala":
         layers = impala(shape[0], shape[1:], agent.impala_width, agent.impala_norm)
     elif not leaf.is_large_image:
-        layers = _grid(shape[0], shape[1:])
+        layers = _grid(shape[0], shape[1:], 8 if agent.convolutions == "slim" else 16)
     else:
-        layers = {"nature": _nature, "small": _small, "coarse": _coarse}[agent.convolutions](shape[0], shape[1:])
+        layers = _FOR_LARGE_IMAGES[agent.convolutions](shape[0], shape[1:])
     torso = nn.Sequential(*layers, _FlattenPixels())
     for layer in torso.modules():
         if isinstance(layer, nn.Conv2d) and layer.bias is not None:

@@ -31,6 +31,12 @@ def decode(data: bytes, agent: AgentSettings) -> dict[str, Tensor]:
     return tensors if tensors.pop("format", None) is not None else _from_format_1(tensors, agent)
 
 
+def evaluated_part(checkpoint: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Of a checkpoint's networks, the one that evaluations play."""
+    prefix = "average." if any(name.startswith("average.") for name in checkpoint) else "online."
+    return {name.removeprefix(prefix): tensor for name, tensor in checkpoint.items() if name.startswith(prefix)}
+
+
 def _from_format_1(tensors: dict[str, Tensor], agent: AgentSettings) -> dict[str, Tensor]:
     """There `head` was the dense layers, and the network itself held a support and a prior whatever its head."""
     moved = {"head": "dense"} | {name: f"head.{name}" for name in ("embedding", "fitted", "reward_unit")}

@@ -8,7 +8,7 @@ import numpy as np
 
 from rainbowx_core.spec import Spec
 
-PROTOCOL = 4
+PROTOCOL = 5
 
 TRANSITION = np.dtype(
     [
@@ -92,6 +92,10 @@ class Stamp(Message, frozen=True):
 class Weights(Message, frozen=True):
     stamp: Stamp
     tensors: bytes  # safetensors
+
+
+class Averaged(Weights, frozen=True):
+    """With learner.average_updates, what is evaluated. Actors keep to the newest weights, whose jitter explores."""
 
 
 class Evaluation(Message, frozen=True):

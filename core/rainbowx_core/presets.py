@@ -44,7 +44,15 @@ _OWN_ATARI = (
     }
 )
 
-_CLASSIC: dict[str, Any] = {
+# Few updates go far when they follow the newest steps and gradients closely. The decay keeps such bold ones stable.
+_BOLD: dict[str, Any] = {
+    "replay.recency": 3.0,
+    "learner.adam_beta1": 0.5,
+    "learner.adam_beta2": 0.99,
+    "learner.weight_decay": 0.1,
+}
+
+_VECTORS: dict[str, Any] = {
     "agent.distribution": "quantile",
     "agent.quantiles": 8,
     "agent.n_step": 5,
@@ -53,10 +61,24 @@ _CLASSIC: dict[str, Any] = {
     "actor.block_steps": 8,
     "learner.target_every_updates": 16,
 }
-_CAREFUL = _CLASSIC | {"agent.cut_at_random": True, "agent.sigma0": 0.2}
+_CAREFUL = _VECTORS | {"agent.cut_at_random": True, "agent.sigma0": 0.2}
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "classic": _CLASSIC,
+    "classic": _VECTORS
+    | _BOLD
+    | {
+        "agent.hidden": 64,
+        "agent.n_step": 6,
+        "agent.sigma0": 0.3,
+        "actor.block_steps": 16,
+        "actor.noise_every_steps": 32,
+        "actor.pull_every_blocks": 2,
+        "replay.samples_per_insert": 8,
+        "learner.learning_rate": 2e-3,
+        "learner.weight_decay": 0.3,
+        "learner.target_every_updates": 8,
+        "learner.average_updates": 100,
+    },
     # Where every step's reward says something and no ending matters, a short horizon finds a good policy far sooner.
     "shaped": _CAREFUL | {"agent.gamma_steps": 60_000, "agent.bursts": 0.02},
     # Where states recur, a greedy policy loops unless its values are exact, and noise alone does not get far.
@@ -71,16 +93,28 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.novelty": True,
         "learner.target_every_updates": 8,
     },
-    "grid": _SMALL_GRADIENTS
+    "grid": _VECTORS
+    | _SMALL_GRADIENTS
+    | _BOLD
     | {
-        "actor.envs": 16,
-        "replay.min_size": 2_000,
-        "replay.samples_per_insert": 8,
-        "learner.batch_size": 64,
-        "learner.target_every_updates": 8,
-        "agent.sigma0": 0.2,
+        "agent.convolutions": "slim",
+        "agent.hidden": 64,
+        "agent.gamma": 0.99,
+        "agent.sigma0": 0.06,
+        "agent.bursts": 0.03,
         "agent.epsilon_steps": 100_000,
-        "eval.every_steps": 10_000,
+        "actor.envs": 32,
+        "actor.block_steps": 16,
+        "actor.noise_every_steps": 8,
+        "replay.min_size": 2_000,
+        "replay.samples_per_insert": 4,
+        "learner.batches_per_request": 4,
+        "learner.learning_rate": 1.2e-3,
+        "learner.weight_decay": 0.2,
+        "learner.target_every_updates": 4,
+        "learner.publish_every_updates": 8,
+        "learner.average_updates": 200,
+        "eval.every_steps": 5_000,
     },
     "pixels": _SMALL_GRADIENTS
     | {
@@ -101,16 +135,20 @@ PRESETS: dict[str, dict[str, Any]] = {
     "atari": _OWN_ATARI,
     # A CPU has time for few samples, so the network is small and each step of learning is bold.
     "atari-cpu": _OWN_ATARI
+    | _BOLD
     | {
-        "agent.convolutions": "coarse",
-        "agent.hidden": 256,
+        "agent.convolutions": "slim",
+        "agent.hidden": 128,
         "agent.n_step": 8,
         "agent.gamma_steps": 400_000,
         "replay.min_size": 5_000,
         "replay.beta": 0.5,
         "replay.beta_steps": 400_000,
-        "learner.learning_rate": 5e-4,
-        "learner.target_every_updates": 50,
+        "replay.recency": 2.0,
+        "learner.learning_rate": 7e-4,
+        "learner.target_every_updates": 32,
+        "learner.average_updates": 200,
+        "eval.every_steps": 20_000,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
     "atari-paper": _PUBLISHED

@@ -102,10 +102,10 @@ class AgentSettings(Section):
     layer_norm: bool = setting(True, "A layer norm without parameters on the torso's features.")
     torso: str | None = setting(None, "Your own torso, as `module:callable`.")
     loss: str | None = setting(None, "Your own loss, as `module:callable`.")
-    convolutions: Literal["nature", "small", "coarse", "impala"] = setting(
+    convolutions: Literal["nature", "small", "coarse", "slim", "impala"] = setting(
         "nature",
         "For images: DQN's, data-efficient Rainbow's two `small` ones, two `coarse` ones on an image of half the "
-        "size, or IMPALA's residual network.",
+        "size, or IMPALA's residual network. `slim` is `coarse`, or a small grid's one, with half the filters.",
     )
     impala_width: Count = setting(2, "Multiplies IMPALA's 16, 32 and 32 channels.", le=16)
     impala_norm: Literal["spectral", "layer", "none"] = setting("spectral", "In IMPALA's residual blocks.")
@@ -132,6 +132,10 @@ class AgentSettings(Section):
     @property
     def head(self) -> str:
         return self.distribution if self.distributional else "scalar"
+
+    @property
+    def halves_images(self) -> bool:
+        return self.convolutions in ("coarse", "slim")
 
     def gamma_at(self, env_steps: int) -> float:
         """The horizon, 1 / (1 - gamma), grows geometrically."""
@@ -167,6 +171,9 @@ class ReplaySettings(Section):
     alpha: Share = setting(0.5, "Sampling is proportional to priority to this power.")
     beta: Share = setting(1.0, "Exponent of the importance weights. Below 1, Q-values lean toward rare surprises.")
     beta_steps: CountOrZero = setting(0, "Steps over which beta rises to 1; 0 keeps it fixed.")
+    recency: float = setting(
+        0.0, "Until the replay is full, newer steps are likelier, as their rank to this power at first.", ge=0, le=10
+    )
 
 
 class LearnerSettings(Section):
@@ -180,8 +187,14 @@ class LearnerSettings(Section):
     learning_rate: Positive = setting(1e-3, "Adam's step size.")
     learning_rate_steps: CountOrZero = setting(0, "Steps over which the step size falls to a tenth; 0 keeps it fixed.")
     adam_epsilon: Positive = setting(1e-5, "Adam's epsilon.")
+    adam_beta1: float = setting(0.9, "The decay of its mean gradient.", ge=0, lt=1)
+    adam_beta2: float = setting(0.999, "The decay of its mean squared gradient.", ge=0, lt=1)
+    weight_decay: Share = setting(0.0, "Each update shrinks the weights by this times the step size, as in AdamW.")
     max_gradient_norm: Positive = setting(10.0, "Gradients are scaled down to this norm.")
     target_every_updates: Count = setting(32, "Updates between copies to the target network.")
+    average_updates: CountOrZero = setting(
+        0, "What is evaluated and loaded is the mean of the weights over about so many updates; 0 takes the newest."
+    )
     publish_every_updates: Count = setting(16, "The fewest updates between broadcasts of the weights.")
 
     @property

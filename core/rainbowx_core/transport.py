@@ -93,15 +93,18 @@ class Channel:
         data = self._timed(self.transport.get, f"{kind.__name__}:{number}")
         return self._decode(data, kind) if data else None
 
-    def publish_weights(self, weights: Weights) -> None:
-        self.publish(weights)
-        self.publish(weights.stamp)  # second, so that whoever sees it finds weights at least as new
+    def publish_weights(self, *kinds: Weights) -> None:
+        """They have one stamp, which goes last, so that whoever sees it finds weights at least as new."""
+        for message in (*kinds, kinds[0].stamp):
+            self.publish(message)
 
-    def pull_weights(self, wanted: Callable[[Stamp], bool], pause: float = 0) -> Weights | None:
+    def pull_weights(
+        self, wanted: Callable[[Stamp], bool], pause: float = 0, kind: type[Weights] = Weights
+    ) -> Weights | None:
         """The latest weights if their stamp is `wanted`. Otherwise None, after `pause` seconds."""
         stamp = self.latest(Stamp)
         if stamp and wanted(stamp):
-            weights = self.latest(Weights, stamp.version)
+            weights = self.latest(kind, stamp.version)
             if weights and wanted(weights.stamp):
                 return weights
         if pause:

@@ -1,4 +1,4 @@
-"""A checkpoint: both networks, the optimiser and the counters, as one safetensors file."""
+"""A checkpoint: the networks, the optimiser and the counters, as one safetensors file."""
 
 import torch
 
@@ -18,6 +18,8 @@ def dump(update: Update, updates: int, env_steps: int) -> bytes:
 def restore(update: Update, data: bytes) -> tuple[int, int]:
     """Onto whichever device `update` is on. Returns the updates and the environment steps."""
     tensors = weights.decode(data, update.settings.agent)
+    # A resume may begin to average the weights.
+    tensors = {f"average.{name}": tensor for name, tensor in weights.evaluated_part(tensors).items()} | tensors
     for name, tensor in update.state().items():
         if name not in tensors or tensors[name].shape != tensor.shape:
             raise RainbowxError(f"The checkpoint does not fit the network that the settings describe: see {name}.")

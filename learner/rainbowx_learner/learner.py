@@ -13,7 +13,7 @@ from rainbowx_agent.devices import find_device
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_agent.process_state import plain_torch
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import Event, Identity, Milestone, Plan, Stamp, Weights
+from rainbowx_core.messages import Averaged, Event, Identity, Milestone, Plan, Stamp, Weights
 from rainbowx_core.role import Role
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import ramp
@@ -54,7 +54,7 @@ class Learner(Role):
         self.gauges["restored_updates"] = updates
         self.feed = Feed(plan, channel, self.device, self._observe, self.warn, updates)
         self.feed.env_steps = env_steps
-        self.value_scale = ValueScale(self.update.online, self.update.target)
+        self.value_scale = ValueScale(*self.update.networks.values())
         self._gpu_spans: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         self._saved_at = time.monotonic()
         self._clipping_told = False
@@ -86,8 +86,8 @@ class Learner(Role):
         self._measure()
         if time.monotonic() - self._saved_at >= self.settings.checkpoint.every_seconds:
             self._save()
-        if self.channel.latest(Stamp) != self._weights.stamp:  # the transport has lost them
-            self.channel.publish_weights(self._weights)
+        if self.channel.latest(Stamp) != self._weights[0].stamp:  # the transport has lost them
+            self.channel.publish_weights(*self._weights)
 
     @plain_torch()
     def close(self) -> None:
@@ -114,6 +114,7 @@ class Learner(Role):
                 self.feed.updates += 1
                 if self.updates % learner.target_every_updates == 0:
                     update.copy_to_target()
+            update.add_to_average(len(batches.places), self.updates)
         self.counters["updates"] += len(batches.places)
 
     def _observe(self, frames: Tensor) -> None:
@@ -126,20 +127,22 @@ class Learner(Role):
         """The coordinator writes it, since the run folder may be on another host. A full queue only delays it."""
         every, steps = self.settings.checkpoint.keep_every_steps, self.feed.env_steps
         if every and steps // every > self._kept_at // every:
-            self._milestones.append(Milestone(steps // every * every, self._current_weights()))
+            self._milestones.append(Milestone(steps // every * every, self._current_weights()[-1]))
             self._kept_at = steps
         while self._milestones and self.channel.send(self._milestones[0]):
             self._milestones.popleft()
 
-    def _current_weights(self, final: bool = False) -> Weights:
-        feed = self.feed
+    def _current_weights(self, final: bool = False) -> list[Weights]:
+        """Those to act on, and last those to evaluate, if they are others."""
+        feed, average = self.feed, self.update.average
         stamp = Stamp(uuid.uuid4().hex, self.updates, feed.env_steps, final, self.value_scale.rewarded, feed.episodes)
-        return Weights(stamp, self.update.online.pack())
+        newest = Weights(stamp, self.update.online.pack())
+        return [newest, Averaged(stamp, average.pack())] if average else [newest]
 
     def _publish(self, final: bool = False) -> None:
         start = time.monotonic()
         self._weights = self._current_weights(final)
-        self.channel.publish_weights(self._weights)
+        self.channel.publish_weights(*self._weights)
         self.counters["broadcasts"] += 1
         self._publish_after_updates = self.updates + self.settings.learner.publish_every_updates
         self._publish_after_time = start + (time.monotonic() - start) / self.publish_share

@@ -1,4 +1,4 @@
-"""One gradient step. The same function runs eagerly on a CPU and as a captured graph on a GPU."""
+"""One gradient step. The same function runs as a captured graph on a GPU, and recorded or eagerly on a CPU."""
 
 import copy
 
@@ -9,6 +9,7 @@ from torch.optim.adam import adam
 from rainbowx_agent.heads.objective import LossBatch, make_objective
 from rainbowx_agent.losses import munchausen, select
 from rainbowx_agent.network import Draw, Network
+from rainbowx_agent.recording import Recorded
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
@@ -28,9 +29,10 @@ class Update:
         self.objective = make_objective(settings.agent)
         self.online = Network(settings, spec).to(device)
         self.bf16 = self.online.suits_bf16(settings.learner.precision)
-        self.target = copy.deepcopy(self.online).requires_grad_(False)
-        # Both have one set of observation statistics.
-        self.target.inputs, self.target.input_modules = self.online.inputs, self.online.input_modules
+        self.target = self._follower()
+        self.networks = {"online": self.online, "target": self.target}
+        self.average = self._follower() if settings.learner.average_updates else None
+        self.networks |= {"average": self.average} if self.average else {}
         self.online.train()
 
         self.parameters = {name: tensor for name, tensor in self.online.named_parameters() if tensor.requires_grad}
@@ -48,10 +50,11 @@ class Update:
         self.bootstrap = torch.zeros_like(self.taken)  # and those bootstrapped from
         self.metrics: dict[str, Tensor] = {}  # of the user's loss, made before any capture
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._on_cpu = Recorded(self.compute, self.online.can_be_recorded(self.bf16) and not settings.agent.loss)
 
     def __call__(self) -> None:
         if not self.stacks.is_cuda:
-            return self.compute()
+            return self._on_cpu()
         self._graph = self._graph or self._capture()
         return self._graph.replay()
 
@@ -82,10 +85,21 @@ class Update:
     def copy_to_target(self) -> None:
         self.target.load_state_dict(self.online.state_dict())
 
+    @torch.no_grad()
+    def add_to_average(self, new: int, in_all: int) -> None:
+        """Call after `new` updates. The mean smooths out their jitter, and never spans over a tenth of them all."""
+        if self.average is None:
+            return
+        span = min(self.settings.learner.average_updates, in_all / 10)
+        torch._foreach_lerp_(list(self.average.parameters()), list(self.online.parameters()), min(1, new / span))
+        for ours, newest in zip(self.average.torso.buffers(), self.online.torso.buffers(), strict=True):
+            ours.copy_(newest)
+
     def state(self) -> dict[str, Tensor]:
         """Everything that training changes, as the live tensors."""
-        state = {f"online.{name}": tensor for name, tensor in self.online.state_dict().items()}
-        state |= {f"target.{name}": tensor for name, tensor in self.target.state_dict().items()}
+        state: dict[str, Tensor] = {}
+        for owner, network in self.networks.items():
+            state |= network.state_dict(prefix=f"{owner}.")
         for number, module in enumerate(self.online.input_modules):
             state |= {f"statistics.{number}.{name}": tensor for name, tensor in module.learner_state().items()}
         for kind, tensors in (
@@ -99,6 +113,12 @@ class Update:
     def load_state(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
+
+    def _follower(self) -> Network:
+        """A copy of the online network, with which it has one set of observation statistics."""
+        network = copy.deepcopy(self.online).requires_grad_(False)
+        network.inputs, network.input_modules = self.online.inputs, self.online.input_modules
+        return network
 
     @torch.no_grad()
     def _bootstrap(self, noisy: Draw, inputs: list[Tensor]) -> tuple[Tensor, Tensor]:
@@ -121,6 +141,7 @@ class Update:
 
         The functional Adam spares the second that `torch.optim.Adam` spends importing the compiler.
         """
+        learner = self.settings.learner
         parameters: list[Tensor] = list(self.parameters.values())
         gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in parameters]
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
@@ -133,14 +154,15 @@ class Update:
             self.adam_steps,
             fused=True,
             capturable=norm.is_cuda,
-            grad_scale=(norm / self.settings.learner.max_gradient_norm).clamp(min=1),
+            grad_scale=(norm / learner.max_gradient_norm).clamp(min=1),
             found_inf=(~norm.isfinite()).float(),
             amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
+            beta1=learner.adam_beta1,
+            beta2=learner.adam_beta2,
             lr=self.learning_rate,
-            weight_decay=0,
-            eps=self.settings.learner.adam_epsilon,
+            weight_decay=learner.weight_decay,
+            decoupled_weight_decay=True,
+            eps=learner.adam_epsilon,
             maximize=False,
         )
         for tensor in parameters:

@@ -166,5 +166,5 @@ def _count_threads(settings: Settings, probe: Probe, hardware: Hardware, actors:
         return 1  # small networks are all overhead, which threads only add to
     if hardware.layout == "cluster":
         return max(1, cores // 2)
-    actor_idles = cores == 2 and settings.agent.convolutions != "coarse"  # beside a learner that is so much slower
+    actor_idles = cores == 2 and not settings.agent.halves_images  # beside a learner that is so much slower
     return cores if hardware.layout == "serial" or actor_idles else max(1, cores - actors)

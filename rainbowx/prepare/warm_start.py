@@ -61,7 +61,7 @@ class WarmStart:
         with OwnGenerators(), plain_torch():
             update = Update(settings, spec, torch.device("cpu"))
             try:
-                for network in (update.online, update.target):
+                for network in update.networks.values():
                     network.load_state_dict(self.saved.tensors)
             except RuntimeError as error:
                 raise RainbowxError(f"The weights of {self.folder.path} do not fit this network. {error}") from error

@@ -23,7 +23,7 @@ class ReplayService(Role):
         super().__init__(plan, channel, identity)
         settings, replay = self.settings, self.settings.replay
         self.id = uuid.uuid4().hex  # keys and addresses mean nothing to another start of the service
-        self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0)
+        self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0, replay.recency)
         sizes = settings.actor.block_size, settings.learner.request_size
         self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, *sizes, since=plan.ledger.env_steps)
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None

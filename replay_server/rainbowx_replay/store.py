@@ -14,9 +14,10 @@ MIN_PRIORITY = 1e-6  # keeps every transition within reach, and its importance w
 class Store:
     """The latest `capacity` transitions. A transition's key is the number inserted before it, so keys never repeat."""
 
-    def __init__(self, capacity: int, alpha: float) -> None:
+    def __init__(self, capacity: int, alpha: float, recency: float = 0) -> None:
         self.capacity = capacity
         self.alpha = alpha
+        self.recency = recency
         self.tree = SumTree(capacity)
         self.transitions = np.zeros(capacity, TRANSITION)
         self.blocks: deque[tuple[int, Frames]] = deque()  # each with the key after its last transition
@@ -74,8 +75,12 @@ class Store:
 
         Each batch takes one sample from each of `batch_size` equal parts of the total mass.
         """
-        targets = (rng.random((batches, batch_size)) + np.arange(batch_size)) * (self.tree.total / batch_size)
-        slots = self.tree.find(targets.ravel()).reshape(targets.shape)
+        shares = (rng.random((batches, batch_size)) + np.arange(batch_size)) / batch_size
+        # Otherwise the first steps, of the worst policy, would be trained on most. Until the ring wraps, and so begins
+        # to forget by itself, slots are in the order of their age. The weights do not undo this, nor need they.
+        if power := self.recency * (1 - len(self) / self.capacity):
+            shares **= 1 / (1 + power)
+        slots = self.tree.find(shares.ravel() * self.tree.total).reshape(shares.shape)
         masses = self.tree.masses.take(slots)
         weights = (masses.min(1, keepdims=True) / masses).astype(np.float32) ** beta
         laps, newest_end = divmod(self.next_key, self.capacity)

@@ -33,6 +33,6 @@ def make_input(leaf: Leaf, settings: Settings) -> Input:
     if leaf.kind != "image":
         return Robust(leaf, stack) if robust else Standardised(leaf, stack, normalize)
     shrinks = leaf.is_large_image and not (agent.linear or agent.torso)
-    side = LARGEST_SIDE // (2 if agent.convolutions == "coarse" else 1) if shrinks else None
+    side = LARGEST_SIDE // (2 if agent.halves_images else 1) if shrinks else None
     is_picture = leaf.is_large_image and leaf.dtype == "uint8"  # bytes hold no outliers, and speed matters most here
     return RobustImage(leaf, stack, side) if robust and not is_picture else Image(leaf, stack, normalize, side)

@@ -3,6 +3,7 @@
 Each file names its own format, because a resumed run's folder may still hold weights from before the resume.
 """
 
+import math
 import re
 
 import safetensors.torch
@@ -20,7 +21,7 @@ def encode(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in tensors.items()
     }
     for name, tensor in copies.items():
-        if tensor.is_floating_point() and tensor.numel() and not all(edge.isfinite() for edge in tensor.aminmax()):
+        if tensor.is_floating_point() and tensor.numel() and not all(map(math.isfinite, tensor.aminmax())):
             raise RainbowxError(f"Training diverged: {name} is not finite. Try a lower learner.learning_rate.")
     return safetensors.torch.save(copies | {"format": torch.tensor(FORMAT)}, metadata)
 

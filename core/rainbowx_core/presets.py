@@ -93,15 +93,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.novelty": True,
         "learner.target_every_updates": 8,
     },
-    "grid": _VECTORS
-    | _SMALL_GRADIENTS
+    "grid": _SMALL_GRADIENTS
     | _BOLD
     | {
         "agent.convolutions": "slim",
         "agent.hidden": 64,
-        "agent.gamma": 0.99,
-        "agent.sigma0": 0.06,
-        "agent.bursts": 0.03,
+        "agent.n_step": 5,
+        "agent.sigma0": 0.2,
         "agent.epsilon_steps": 100_000,
         "actor.envs": 32,
         "actor.block_steps": 16,
@@ -109,8 +107,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "replay.min_size": 2_000,
         "replay.samples_per_insert": 4,
         "learner.batches_per_request": 4,
-        "learner.learning_rate": 1.2e-3,
-        "learner.weight_decay": 0.2,
+        "learner.learning_rate": 1.5e-3,
         "learner.target_every_updates": 4,
         "learner.publish_every_updates": 8,
         "learner.average_updates": 200,

@@ -33,6 +33,7 @@ class Update:
         self.networks = {"online": self.online, "target": self.target}
         self.average = self._follower() if settings.learner.average_updates else None
         self.networks |= {"average": self.average} if self.average else {}
+        self._target_and_online = [list(network.state_dict().values()) for network in (self.target, self.online)]
         self.online.train()
 
         self.parameters = {name: tensor for name, tensor in self.online.named_parameters() if tensor.requires_grad}
@@ -83,7 +84,7 @@ class Update:
                     self.metrics[name].copy_(value)
 
     def copy_to_target(self) -> None:
-        self.target.load_state_dict(self.online.state_dict())
+        torch._foreach_copy_(*self._target_and_online)
 
     @torch.no_grad()
     def add_to_average(self, new: int, in_all: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rainbowx_agent.weights import evaluated_part, decode
+from rainbowx_agent.weights import decode, evaluated_part
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import search_folders
 from rainbowx_core.run_folder import RunFolder, read_metadata

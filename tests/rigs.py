@@ -155,7 +155,7 @@ class Watch:
 
     @property
     def row(self):
-        return (read_records(self.folder.metrics, most=2) or [{}])[-1]
+        return self.folder.last_metrics()
 
     @property
     def summary(self):

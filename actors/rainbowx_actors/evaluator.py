@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 
 from rainbowx_actors.camera import Camera
 from rainbowx_actors.envs.step import Vector
@@ -15,6 +15,7 @@ from rainbowx_core.role import Role
 from rainbowx_core.transport import Channel
 
 MAX_ADDED_EPISODES = 1_000
+FEWEST_TO_GIVE_UP = 8  # episodes of a confirmation, since fewer say little of their spread
 LAST_CLIP_SECONDS = 10  # that the run's end waits for a film
 
 
@@ -25,8 +26,6 @@ def may_confirm(returns: list[float], count: int, goal: float) -> bool:
     reach it too. Two means differ by √2 times the error of one.
     """
     played = len(returns)
-    if played < 2:
-        return True
     needed = 2**0.5 * margin(returns, 0.975) * (played / count) ** 0.5
     hope = statistics.stdev(returns) * (1 / played - 1 / count) ** 0.5  # one standard error of the final mean
     return statistics.fmean(returns) + hope - needed >= goal
@@ -94,7 +93,7 @@ class Evaluator(Role):
             episodes = yield from self._play(self.episodes)
         if goal is not None and episodes.mean >= goal:
             count = max(self.episodes, self.settings.eval.confirm_episodes)
-            episodes = yield from self._play(count, lambda returns: not may_confirm(returns, count, goal))
+            episodes = yield from self._play(count, goal)
             confirmed = len(episodes.returns) == count and may_confirm(episodes.returns, count, goal)
         result = Evaluation(weights, episodes.returns, confirmed, episodes.cut_short, episodes.info.means())
         while not self.channel.send(result, timeout=0.1):
@@ -106,11 +105,14 @@ class Evaluator(Role):
                 yield True
         self.finished = weights.stamp.final
 
-    def _play(self, count: int, gives_up: Callable[[list[float]], bool] | None = None) -> Generator[object, None, Episodes]:
-        episodes = Episodes()
-        while left := min(self.envs.count, count - len(episodes.returns)):
-            yield from play(self.policy, self.envs, self.settings, len(episodes.returns) + left, self.rng, episodes)
-            if gives_up and len(episodes.returns) >= self.fewest_episodes and gives_up(episodes.returns):
+    def _play(self, count: int, goal: float | None = None) -> Generator[object, None, Episodes]:
+        """With a `goal` to confirm, it gives up once that is out of reach, so that newer weights get their turn."""
+        episodes, played = Episodes(), 0
+        while played < count:
+            played = min(played + self.envs.count, count)
+            yield from play(self.policy, self.envs, self.settings, played, self.rng, episodes)
+            can_judge = played >= max(FEWEST_TO_GIVE_UP, self.fewest_episodes)
+            if goal is not None and can_judge and not may_confirm(episodes.returns, count, goal):
                 break
         self.played_steps += sum(episodes.lengths)
         # The count is fixed beforehand: stopping after so many steps would bias the mean.

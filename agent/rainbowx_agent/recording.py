@@ -74,7 +74,9 @@ class _Recorder(TorchDispatchMode):
         self.nbytes += (new := sum(size for address, size in _storages(result).items() if address not in read))
         if self.nbytes <= MOST_BYTES and (new or operation._schema.is_mutable):  # the rest are views
             # Aliases, since autograd copies a gradient that anyone else holds.
-            self.calls.append(_repeating(operation, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
+            self.calls.append(
+                _repeating(operation, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result)))
+            )
         return result
 
 

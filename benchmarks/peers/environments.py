@@ -39,8 +39,8 @@ def install(name):
 
 
 def last_json(words, cores=None, variables=None):
-    """Run a command on that many cores, or on all, and read its last line."""
-    chosen = sorted(os.sched_getaffinity(0))[:cores]
+    """Run a command on that many cores, on a slice of them or on all, and read its last line."""
+    chosen = sorted(os.sched_getaffinity(0))[cores if isinstance(cores, slice) else slice(cores)]
     variables = os.environ | {"OMP_NUM_THREADS": str(len(chosen))} | (variables or {})
     pinned = ["taskset", "--cpu-list", ",".join(map(str, chosen))]
     done = subprocess.run([*pinned, *map(str, words)], env=variables, capture_output=True, text=True)

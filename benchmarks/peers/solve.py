@@ -3,6 +3,7 @@
 Usage: solve.py [TASK]... Finished runs are kept in the peers' folder, and skipped when this is started again.
 """
 
+import itertools
 import json
 import math
 import statistics
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import gymnasium
@@ -18,29 +20,34 @@ from passed import passed
 
 # MinAtar registers no thresholds. These are about what DQN is published to reach in a million steps.
 GOALS = {"MinAtar/Breakout-v1": 9, "MinAtar/SpaceInvaders-v1": 33}
-MOST_SECONDS = {"CartPole-v1": 20, "Acrobot-v1": 20, "MountainCar-v0": 45, "LunarLander-v3": 120}
-MOST_SECONDS |= dict.fromkeys(GOALS, 75)
+MOST_SECONDS = {"CartPole-v1": 15, "Acrobot-v1": 20, "MountainCar-v0": 25, "LunarLander-v3": 50}
+MOST_SECONDS |= dict.fromkeys(GOALS, 50)
 SEEDS = (100, 101, 102)
 
 
 def rainbowx(env, goal, seed):
+    """Twice the time is given, so that weights from within the limit can still be confirmed."""
     with tempfile.TemporaryDirectory() as out:
-        limits = [f"--until-return={goal}", f"--minutes={MOST_SECONDS[env] / 60}"]
+        limits = [f"--until-return={goal}", f"--minutes={MOST_SECONDS[env] / 30}"]
         words = [sys.executable, "-m", "rainbowx", "train", env, f"--seed={seed}", "--out", out, *limits]
         subprocess.run(words, capture_output=True, check=True)
-        return passed(out)
+        run = passed(out)
+        return run if run["solved"] and run["seconds"] <= MOST_SECONDS[env] else {"solved": False}
 
 
-def other(library, algorithm, env, goal, seed):
-    cores = 1 if library == "sb3" else None  # it is slower on two threads
+def other(library, algorithm, cores, env, goal, seed):
     return peer(library, "solve", algorithm, env, goal, seed, MOST_SECONDS[env], cores=cores)
 
 
-RUNNERS = {"rainbowx": rainbowx} | {
-    f"{library.upper()} {algorithm}": partial(other, library, algorithm)
-    for library in ("sb3", "sbx")
-    for algorithm in ("PPO", "DQN")
+# SB3 is slower on two threads, so its two algorithms run at once, on a core each.
+RUNNERS = {
+    "rainbowx": rainbowx,
+    "SB3 PPO": partial(other, "sb3", "PPO", slice(0, 1)),
+    "SB3 DQN": partial(other, "sb3", "DQN", slice(1, 2)),
+    "SBX PPO": partial(other, "sbx", "PPO", slice(None)),
+    "SBX DQN": partial(other, "sbx", "DQN", slice(None)),
 }
+TURNS = [["rainbowx"], ["SB3 PPO", "SB3 DQN"], ["SBX PPO"], ["SBX DQN"]]
 
 
 def result(name, env, seed):
@@ -58,11 +65,16 @@ def median(runs, key):
 
 
 def row(env):
-    runs = [[] for _ in RUNNERS]
-    for seed in SEEDS:
-        for name, own in zip(RUNNERS, runs, strict=True):
-            if sum(not run["solved"] for run in own) <= len(SEEDS) // 2:  # or else the median is known
-                own.append(result(name, env, seed))
+    by_name = {name: [] for name in RUNNERS}
+
+    def add(seed, name):
+        if sum(not run["solved"] for run in by_name[name]) <= len(SEEDS) // 2:  # or else the median is known
+            by_name[name].append(result(name, env, seed))
+
+    for seed, names in itertools.product(SEEDS, TURNS):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(partial(add, seed), names))
+    runs = list(by_name.values())
     ours, *theirs = seconds = [median(each, "seconds") for each in runs]
     cells = [
         f"{each:.1f} ({median(same, 'whole_seconds'):.1f})" if each < math.inf else f"over {MOST_SECONDS[env]}"

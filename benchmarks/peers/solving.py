@@ -15,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
-EVERY_STEPS = 2_500  # between tests, or a twentieth of the steps so far
+EVERY_STEPS = 2_500  # between tests, or a tenth of the steps so far
 # The Zoo has none for MinAtar. These are for dense networks, the only ones that both libraries have for small images.
 MINATAR = {
     "PPO": {"n_envs": 32, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "learning_rate": 2.5e-3, "ent_coef": 0.01},
@@ -50,7 +50,7 @@ class UntilSolved(BaseCallback):
 
     def _on_step(self):
         if self.num_timesteps >= self.due:
-            self.due, paused_at = self.due + max(EVERY_STEPS, self.due // 20), time.time()
+            self.due, paused_at = self.due + max(EVERY_STEPS, self.due // 10), time.time()
             self.solved = self._passes()
             self.start += time.time() - paused_at
         return not self.solved and self.seconds < self.most_seconds

@@ -146,6 +146,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.target_every_updates": 32,
         "learner.average_updates": 200,
         "eval.every_steps": 20_000,
+        "eval.share": 0.35,
     },
     # Hessel et al. 2018, "Rainbow: Combining Improvements in Deep Reinforcement Learning".
     "atari-paper": _PUBLISHED

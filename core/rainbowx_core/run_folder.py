@@ -140,6 +140,10 @@ class RunFolder:
         self.config.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)
 
+    def last_metrics(self) -> dict[str, Any]:
+        """Empty before the first row."""
+        return (read_records(self.metrics, most=2) or [{}])[-1]
+
     def weights_at(self, step: int) -> Path:
         return self.weights / f"{step}.safetensors"
 

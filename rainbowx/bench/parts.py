@@ -17,7 +17,7 @@ from rainbowx.launch.user_code import UserCode
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Block, Identity, Reply, Report, Request
-from rainbowx_core.run_folder import RunFolder, read_records
+from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.transport import Channel
 from rainbowx_learner.feed import Feed
@@ -165,7 +165,8 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
         if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= seconds:
             signal.raise_signal(signal.SIGTERM)
         else:
-            rows.extend(row for row in read_records(run.folder.metrics, most=2)[-1:] if row["updates"])
+            if (row := run.folder.last_metrics()).get("updates"):
+                rows.append(row)
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
     code, site = UserCode(NO_FUNCTIONS, False, launch.tell), ThisMachine(launch, rig.scratch)

@@ -15,7 +15,6 @@ from rainbowx.prepare.run import Run
 from rainbowx_core import messages
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Clip, Evaluation, Event, FailedCall, Message, Milestone, Phase, Plan, Report
-from rainbowx_core.run_folder import read_records
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
 from rainbowx_dashboard.live.views import History, State, read_history, read_state
@@ -38,7 +37,7 @@ class Coordinator:
         self.callbacks = callbacks
         self.env_calls = callbacks.env_calls
         self.shared = shared
-        self.before = (read_records(run.folder.metrics, most=2) or [{}])[-1]
+        self.before = run.folder.last_metrics()
         if records.best_return is None:  # any earlier one has been retired
             self.before.pop("best_return", None)
         self.tally = Tally(run.settings, run.probe.atari, self.before, run.ledger)

@@ -6,7 +6,7 @@ from rainbowx.prepare.asked import LIMITS, Values, flatten, validate, without_li
 from rainbowx_actors.envs.fingerprint import differ
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Ledger
-from rainbowx_core.run_folder import RunFolder, read_metadata, read_records
+from rainbowx_core.run_folder import RunFolder, read_metadata
 from rainbowx_core.settings import NETWORK_KEYS, Settings
 
 Changes = dict[str, tuple[Any, Any]]  # by key, the old value and the new
@@ -71,7 +71,7 @@ def describe_changes(changes: Changes) -> list[str]:
 
 def ledger_after(folder: RunFolder, ledger: Ledger, changes: Changes) -> Ledger:
     """Or a new ratio would be owed for all the steps so far."""
-    last = (read_records(folder.metrics, most=2) or [{}])[-1]
+    last = folder.last_metrics()
     if not (changes.keys() & _PACE and last.get("updates")):
         return ledger
     return Ledger(last["env_steps"], last["updates"], last["samples"])

@@ -10,7 +10,8 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION, Roster
 from rigs import Roles
 
-FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
+FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5}
+FIVE_ARMS |= {"actor.block_steps": 64, "actor.pull_every_blocks": 1}
 
 
 def actions(roles, actor):
@@ -27,7 +28,7 @@ def forcing(roles, action):
 
 
 def test_noise_differs_across_steps_actors_restarts_and_weight_loads():
-    roles = Roles(toys.Bandit, FIVE_ARMS)
+    roles = Roles(toys.Bandit, FIVE_ARMS | {"actor.noise_every_steps": 1})
     network = Network(roles.settings, roles.spec)
     roles.publish(network)
     first = roles.make("actor")

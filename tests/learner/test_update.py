@@ -126,15 +126,18 @@ def test_the_update_equals_a_naive_one(head, switches, monkeypatch):
     published = {"agent.unbiased_mean": False, "agent.value_scale": "linear"}
     style = published if head != "categorical" and sum(switches) % 2 else {}  # each with every pair of switches
     names = ("agent.double", "agent.dueling", "agent.munchausen", "agent.noisy", "agent.linear")
-    update = filled_update(
-        dict(zip(names, switches, strict=True)) | HEADS[head] | style | {"learner.max_gradient_norm": 0.5}
-    )
+    descent = {"max_gradient_norm": 0.5, "adam_beta1": 0.6, "adam_beta2": 0.9, "weight_decay": 0.5}
+    descent = {f"learner.{name}": value for name, value in descent.items()}
+    update = filled_update(dict(zip(names, switches, strict=True)) | HEADS[head] | style | descent)
     twin = Update(update.settings, update.spec, CPU)
     twin.load_state(update.state())
     online, target, agent, learner = twin.online, twin.target, update.settings.agent, update.settings.learner
-    optimiser = torch.optim.Adam(online.parameters(), learner.learning_rate, eps=learner.adam_epsilon)
+    betas = learner.adam_beta1, learner.adam_beta2
+    optimiser = torch.optim.AdamW(
+        online.parameters(), learner.learning_rate, betas, learner.adam_epsilon, learner.weight_decay
+    )
 
-    for seed in range(2):
+    for seed in range(2):  # the first is recorded, and the second is a replay
         torch.manual_seed(seed)
         update()
         torch.manual_seed(seed)

@@ -110,7 +110,8 @@ def test_the_target_and_the_policy_honour_the_mask(agent):
 
 def weights_after(out, settings=None, seed=0):
     env = partial(toys.Counting, (3, 9), {})
-    result = quick_train(env, out, 800, {"replay.samples_per_insert": 2} | (settings or {}), seed=seed, actors=2)
+    prompt = {"replay.samples_per_insert": 2, "actor.block_steps": 8, "actor.pull_every_blocks": 1}
+    result = quick_train(env, out, 800, prompt | (settings or {}), seed=seed, actors=2)
     return (result.path / "checkpoint.safetensors").read_bytes()
 
 
@@ -143,6 +144,8 @@ def test_a_serial_run_repeats_bit_for_bit_and_every_setting_changes_it():
         "learner.precision": "bfloat16",
         "learner.target_every_updates": 3,
         "learner.adam_epsilon": 0.1,
+        "learner.average_updates": 0,
+        "replay.recency": 0,
     }
     assert [key for key, value in changes.items() if weights_after(key, {key: value}) == same] == []
     assert weights_after("rising", {"replay.beta": 0.1, "replay.beta_steps": 400}) != weights_after(

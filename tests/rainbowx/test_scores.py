@@ -11,6 +11,7 @@ import pytest
 import rainbowx
 import toys
 from rainbowx.launch import course
+from rainbowx_actors.evaluator import may_confirm
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_dashboard.reports.report import write_report
 from rigs import Watch, quick_train
@@ -39,7 +40,24 @@ def test_evaluation_does_not_favour_short_episodes():
 def test_a_lucky_evaluation_does_not_end_the_run():
     result = quick_train(Lottery, "run", 2000, {"eval.episodes": 1, "eval.every_steps": 100}, until_return=25)
     assert result.stop_reason == "steps"
-    assert any(len(row["returns"]) == 100 for row in read_records(RunFolder(result).evaluations))
+    counts = [len(row["returns"]) for row in read_records(RunFolder(result).evaluations)]
+    assert 1 < max(counts) < 100  # it was put to the test, which was given up early
+
+
+@pytest.mark.parametrize(
+    ("returns", "goal", "hopeful"),
+    [
+        # The deviation is 10.05, so 100 must clear the goal by √2 × 1.984 × 1.005 = 2.82.
+        ([0, 20] * 50, 7.1, True),
+        ([0, 20] * 50, 7.2, False),
+        # After 10 it is 10.54: the mean may yet rise by 3.16, and must clear the goal by √2 × 2.262 × 1.054 = 3.37.
+        ([0, 20] * 5, 9.7, True),
+        ([0, 20] * 5, 9.9, False),
+        ([5] * 100, 5, True),
+    ],
+)
+def test_a_confirmation_goes_on_only_while_it_may_succeed(returns, goal, hopeful):
+    assert may_confirm(returns, 100, goal) == hopeful
 
 
 def test_the_first_evaluation_of_short_episodes_is_as_long_as_the_others():

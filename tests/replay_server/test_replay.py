@@ -58,6 +58,18 @@ def test_sampling_is_proportional_and_weights_undo_it():
     assert (transitions["reward"] == keys).all()
 
 
+@pytest.mark.parametrize(("capacity", "power"), [(100, 2), (50, 0), (30, 0)])
+def test_newer_steps_are_likelier_until_the_replay_is_full_and_the_weights_leave_that_be(capacity, power):
+    store = Store(capacity, alpha=1, recency=4)
+    for _ in range(5):
+        store.insert(block_of(np.ones(10)))
+    keys, _, weights = store.sample(4000, 16, 1, np.random.default_rng(1))
+    size = min(50, capacity)
+    chances = np.diff((np.arange(size + 1) / size) ** (power + 1))
+    counts = np.bincount(keys.ravel() - (50 - size), minlength=size)
+    assert stats.chisquare(counts, chances * counts.sum()).pvalue > 0.01 and (weights == 1).all()
+
+
 def test_the_oldest_go_first_and_keys_never_repeat():
     store, rng = Store(10, alpha=1), np.random.default_rng(0)
     for size in rng.integers(1, 8, 60):

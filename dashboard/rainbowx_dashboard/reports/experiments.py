@@ -81,7 +81,7 @@ def find_experiments(paths: list[Path]) -> tuple[dict[str, list[Experiment]], li
             key = json.dumps([label, settings], sort_keys=True)
             experiment = groups.setdefault(key, Experiment(settings["env.id"], settings, [], label))
             experiment.runs.append(evaluations)
-            last, trained = evaluations[-1], (read_records(folder.metrics, most=2) or [{}])[-1]
+            last, trained = evaluations[-1], folder.last_metrics()
             if not last["confirmed"] and last["updates"] < trained.get("updates", 0):
                 experiment.unscored_ends.append(
                     f"{folder.path.name} (step {last['env_steps']:,} of {trained['env_steps']:,})"

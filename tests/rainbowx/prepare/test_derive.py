@@ -48,7 +48,7 @@ def test_the_cores_are_shared_by_the_layout():
 def test_atari_gets_the_large_network_on_a_gpu_and_the_small_one_on_a_cpu():
     machines = [Hardware("processes", 16, 16, 64 * 10**9, device) for device in (H100, Device())]
     chosen = [derive({"env.id": "any"}, PONG, hardware) for hardware in machines]
-    assert [each.settings.agent.convolutions for each in chosen] == ["nature", "coarse"]
+    assert [each.settings.agent.convolutions for each in chosen] == ["nature", "slim"]
     moved = derive({}, PONG, machines[1], kept=chosen[0].recipe)
     assert moved.settings.agent == chosen[0].settings.agent
 

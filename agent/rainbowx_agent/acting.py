@@ -128,6 +128,7 @@ class ActingPolicy:
         outputs = self.network(self.network.prepare(leaves, self.bf16), self._noisy, self.bf16)
         return outputs, self.network.q_values(outputs, legal)
 
+    @plain_torch()
     @torch.inference_mode()
     def _choose(self, stacks: np.ndarray) -> Choice:
         if not self._recordable:

@@ -30,10 +30,10 @@ class Update:
         self.online = Network(settings, spec).to(device)
         self.bf16 = self.online.suits_bf16(settings.learner.precision)
         self.target = self._follower()
-        self.networks = {"online": self.online, "target": self.target}
         self.average = self._follower() if settings.learner.average_updates else None
-        self.networks |= {"average": self.average} if self.average else {}
-        self._target_and_online = [list(network.state_dict().values()) for network in (self.target, self.online)]
+        self.networks = {"online": self.online, "target": self.target}
+        if self.average:
+            self.networks["average"] = self.average
         self.online.train()
 
         self.parameters = {name: tensor for name, tensor in self.online.named_parameters() if tensor.requires_grad}
@@ -84,7 +84,8 @@ class Update:
                     self.metrics[name].copy_(value)
 
     def copy_to_target(self) -> None:
-        torch._foreach_copy_(*self._target_and_online)
+        for ours, newest in zip(self.target.state_dict().values(), self.online.state_dict().values(), strict=True):
+            ours.copy_(newest)
 
     @torch.no_grad()
     def add_to_average(self, new: int, in_all: int) -> None:

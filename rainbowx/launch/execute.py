@@ -111,11 +111,11 @@ def execute(run: Run, code: UserCode, launch: Launch, site: Site, open_folder: C
             from rainbowx.transports.fitness import require_fit
 
             require_fit(launch.redis, run.largest_message)
+        pulse = Pulse()
+        interrupts = stack.enter_context(Interrupts(pulse).caught())  # first, to last while the dashboard closes
         views: list[FolderView] = []
         address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
 
-        pulse = Pulse()
-        interrupts = stack.enter_context(Interrupts(pulse).caught())
         open_folder()
         stack.callback(run.lock.release)
         transport = stack.enter_context(open_transport(run.id, launch.serial, site.redis))

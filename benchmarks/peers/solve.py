@@ -22,6 +22,7 @@ from passed import passed
 GOALS = {"MinAtar/Breakout-v1": 9, "MinAtar/SpaceInvaders-v1": 33}
 MOST_SECONDS = {"CartPole-v1": 15, "Acrobot-v1": 20, "MountainCar-v0": 25, "LunarLander-v3": 50}
 MOST_SECONDS |= dict.fromkeys(GOALS, 50)
+ALGORITHMS = ("PPO", "DQN")
 SEEDS = (100, 101, 102)
 
 
@@ -35,19 +36,23 @@ def rainbowx(env, goal, seed):
         return run if run["solved"] and run["seconds"] <= MOST_SECONDS[env] else {"solved": False}
 
 
-def other(library, algorithm, cores, env, goal, seed):
-    return peer(library, "solve", algorithm, env, goal, seed, MOST_SECONDS[env], cores=cores)
+def has_all_cores(name, env):
+    """Otherwise a library's two algorithms run at once, on a core each.
+
+    SB3 is slower on two threads. SBX gets them where compiling is most of its time.
+    """
+    return name.startswith("SBX") and MOST_SECONDS[env] <= 20
 
 
-# SB3 is slower on two threads, so its two algorithms run at once, on a core each.
-RUNNERS = {
-    "rainbowx": rainbowx,
-    "SB3 PPO": partial(other, "sb3", "PPO", slice(0, 1)),
-    "SB3 DQN": partial(other, "sb3", "DQN", slice(1, 2)),
-    "SBX PPO": partial(other, "sbx", "PPO", slice(None)),
-    "SBX DQN": partial(other, "sbx", "DQN", slice(None)),
-}
-TURNS = [["rainbowx"], ["SB3 PPO", "SB3 DQN"], ["SBX PPO"], ["SBX DQN"]]
+def other(name, env, goal, seed):
+    library, algorithm = name.split()
+    core = ALGORITHMS.index(algorithm)
+    cores = None if has_all_cores(name, env) else slice(core, core + 1)
+    return peer(library.lower(), "solve", algorithm, env, goal, seed, MOST_SECONDS[env], cores=cores)
+
+
+PEERS = [[f"{library} {algorithm}" for algorithm in ALGORITHMS] for library in ("SB3", "SBX")]
+RUNNERS = {"rainbowx": rainbowx} | {name: partial(other, name) for pair in PEERS for name in pair}
 
 
 def result(name, env, seed):
@@ -71,8 +76,8 @@ def row(env):
         if sum(not run["solved"] for run in by_name[name]) <= len(SEEDS) // 2:  # or else the median is known
             by_name[name].append(result(name, env, seed))
 
-    for seed, names in itertools.product(SEEDS, TURNS):
-        with ThreadPoolExecutor() as pool:
+    for seed, names in itertools.product(SEEDS, [["rainbowx"], *PEERS]):
+        with ThreadPoolExecutor(1 if has_all_cores(names[0], env) else 2) as pool:
             list(pool.map(partial(add, seed), names))
     runs = list(by_name.values())
     ours, *theirs = seconds = [median(each, "seconds") for each in runs]

@@ -67,7 +67,7 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
         for name in ("learner", "replay", "actor")
     ]
     if slow == "learner":
-        team[0].update.compute = slowed(team[0].update.compute, 0.03)
+        team[0].update._on_cpu = slowed(team[0].update._on_cpu, 0.03)
     if slow == "replay":
         team[1].store.sample = slowed(team[1].store.sample, 0.25)
 

@@ -88,6 +88,7 @@ def check_against_the_log(n, stack, block_steps, lengths, cut, vector=lambda mak
         "env.frame_stack": stack,
         "actor.envs": 3,
         "actor.block_steps": block_steps,
+        "replay.recency": 0,  # so that every transition comes up
         "replay.capacity": 3 * block_size + 1,
         "replay.min_size": 1,
         "replay.alpha": 0,
@@ -176,7 +177,7 @@ def test_an_episode_that_never_ends_still_sends_data():
 
 def test_the_learner_bootstraps_with_the_discount_of_the_moment():
     settings = {"run.preset": "classic", "agent.gamma": 0.99, "agent.gamma_steps": 256, "agent.n_step": 2}
-    roles = Roles(toys.Endless, settings | {"replay.min_size": 1})
+    roles = Roles(toys.Endless, settings | {"replay.min_size": 1, "actor.block_steps": 8})
     roles.publish(Network(roles.settings, roles.spec))
     service = roles.make("replay")
     service._insert(roles.block_from(roles.make("actor")))  # 128 steps, so the horizon is √(33.3 × 100)

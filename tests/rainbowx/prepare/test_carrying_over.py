@@ -16,6 +16,8 @@ from rainbowx import RainbowxError
 from rainbowx_core.run_folder import RunFolder, read_records
 from rigs import SMALL, TESTS, Watch, command, quick_train, sets
 
+UNTRAINED = {"replay.min_size": 1000}  # more than the one block that the shortest run takes
+
 
 def resume(**options):
     return rainbowx.resume("run", serial=True, quiet=True, **options)
@@ -70,7 +72,7 @@ def test_an_unfit_held_out_environment_is_refused_at_once(options, message):
 
 def test_a_warm_start_has_the_weights_and_the_statistics_and_nothing_else():
     quick_train("CartPole-v1", "old", 1000, {"agent.hidden": 24, "agent.gamma": 0.9}, agent="dqn")
-    new = quick_train("CartPole-v0", "run", 1, {"agent.epsilon_final": 0.3}, start_from=Path("old"))
+    new = quick_train("CartPole-v0", "run", 1, UNTRAINED | {"agent.epsilon_final": 0.3}, start_from=Path("old"))
     state = np.array([0.1, -0.5, 0.02, 0.7], np.float32)
     np.testing.assert_array_equal(rainbowx.load(new, "latest").q_values(state), rainbowx.load("old").q_values(state))
     before, after = (safetensors.numpy.load_file(f"{name}/checkpoint.safetensors") for name in ("old", "run"))
@@ -110,7 +112,7 @@ def test_weights_that_do_not_fit_are_refused_by_name(env, options, message):
 
 def test_a_run_of_the_first_format_can_be_started_from():
     old = TESTS / "stored_runs/format-1/quantile"
-    new, state = quick_train("CartPole-v1", "run", 1, start_from=old), np.full(4, 0.1, np.float32)
+    new, state = quick_train("CartPole-v1", "run", 1, UNTRAINED, start_from=old), np.full(4, 0.1, np.float32)
     np.testing.assert_array_equal(rainbowx.load(new, "latest").q_values(state), rainbowx.load(old).q_values(state))
 
 

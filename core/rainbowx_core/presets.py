@@ -46,7 +46,7 @@ _OWN_ATARI = (
 
 # Few updates go far when they follow the newest steps and gradients closely. The decay keeps such bold ones stable.
 _BOLD: dict[str, Any] = {
-    "replay.recency": 3.0,
+    "replay.recency": 2.0,
     "learner.adam_beta1": 0.5,
     "learner.adam_beta2": 0.99,
     "learner.weight_decay": 0.1,
@@ -71,13 +71,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "agent.n_step": 6,
         "agent.sigma0": 0.3,
         "actor.block_steps": 16,
-        "actor.noise_every_steps": 32,
-        "actor.pull_every_blocks": 2,
+        "actor.noise_every_steps": 4,
         "replay.samples_per_insert": 8,
-        "learner.learning_rate": 2e-3,
-        "learner.weight_decay": 0.3,
+        "learner.learning_rate": 1.4e-3,
+        "learner.weight_decay": 0.2,
         "learner.target_every_updates": 8,
-        "learner.average_updates": 100,
+        "learner.average_updates": 150,
     },
     # Where every step's reward says something and no ending matters, a short horizon finds a good policy far sooner.
     "shaped": _CAREFUL | {"agent.gamma_steps": 60_000, "agent.bursts": 0.02},
@@ -106,6 +105,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "actor.noise_every_steps": 8,
         "replay.min_size": 2_000,
         "replay.samples_per_insert": 4,
+        "replay.recency": 3.0,
         "learner.batches_per_request": 4,
         "learner.learning_rate": 1.5e-3,
         "learner.target_every_updates": 4,
@@ -141,7 +141,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "replay.min_size": 5_000,
         "replay.beta": 0.5,
         "replay.beta_steps": 400_000,
-        "replay.recency": 2.0,
         "learner.learning_rate": 7e-4,
         "learner.target_every_updates": 32,
         "learner.average_updates": 200,

@@ -111,7 +111,8 @@ class Evaluator(Role):
         while played < count:
             played = min(played + self.envs.count, count)
             yield from play(self.policy, self.envs, self.settings, played, self.rng, episodes)
-            can_judge = played >= max(FEWEST_TO_GIVE_UP, self.fewest_episodes)
+            # Scenarios that come in a fixed order are no fair sample until all have been played.
+            can_judge = played >= max(FEWEST_TO_GIVE_UP, self.fewest_episodes) and not self.plan.counts_resets
             if goal is not None and can_judge and not may_confirm(episodes.returns, count, goal):
                 break
         self.played_steps += sum(episodes.lengths)

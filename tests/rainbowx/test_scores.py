@@ -103,6 +103,11 @@ def test_evaluation_plays_each_scenario_in_turn():
     assert rainbowx.evaluate(result, episodes=45)["returns"] == [*range(20), *range(20), *range(5)]
 
 
+def test_a_confirmation_that_begins_with_the_hard_scenarios_is_not_given_up():
+    result = quick_train(Scenarios, "run", 2000, {"eval.episodes": 10, "eval.every_steps": 100}, until_return=7.5)
+    assert (result.stop_reason, result.best_return) == ("until_return", 9.5)
+
+
 def test_episodes_that_are_cut_in_training_are_counted_and_warned_of_once():
     quick_train(toys.Endless, "run", 900, {"eval.max_episode_steps": 40, "eval.episodes": 3, "eval.every_steps": 300})
     assert {row["cut_short"] for row in read_records(RunFolder("run").evaluations)} == {3}

@@ -164,9 +164,8 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
     def watch() -> None:
         if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= seconds:
             signal.raise_signal(signal.SIGTERM)
-        else:
-            if (row := run.folder.last_metrics()).get("updates"):
-                rows.append(row)
+        elif (row := run.folder.last_metrics()).get("updates"):
+            rows.append(row)
 
     launch = Launch(redis=rig.redis, port=0, quiet=True, on_tick=watch)
     code, site = UserCode(NO_FUNCTIONS, False, launch.tell), ThisMachine(launch, rig.scratch)

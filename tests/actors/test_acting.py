@@ -10,8 +10,7 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import TRANSITION, Roster
 from rigs import Roles
 
-FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5}
-FIVE_ARMS |= {"actor.block_steps": 64, "actor.pull_every_blocks": 1}
+FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
 
 
 def actions(roles, actor):

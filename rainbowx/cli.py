@@ -152,7 +152,8 @@ def export(
     """Write a run's policy as an ONNX model, preprocessing included."""
     from rainbowx.export import export_onnx
 
-    print(f"Wrote {onnx}: {', '.join(export_onnx(folder, onnx, weights))} → q_values")
+    names = export_onnx(folder, onnx, weights)
+    print(f"Wrote {onnx}: {', '.join(names)} → q_values{', next_state' if 'state' in names else ''}")
 
 
 @app.command()

@@ -24,9 +24,11 @@ from rainbowx.prepare.trial import probing_here
 from rainbowx.transports.memory import MemoryTransport
 from rainbowx_actors.envs.source import Factories
 from rainbowx_core.messages import Averaged, Block, Identity, Stamp, Weights
+from rainbowx_core.records import transition_type
 from rainbowx_core.run_folder import RunFolder, read_records
 from rainbowx_core.transport import Channel
 
+TRANSITION = transition_type()
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 RAINBOWX = [sys.executable, "-m", "rainbowx"]
@@ -49,6 +51,13 @@ def sets(settings):
 def quick_train(env, out, steps=2500, settings=None, **options):
     settings = SMALL | (settings or {})
     return rainbowx.train(env, out=out, steps=steps, settings=settings, serial=True, quiet=True, port=0, **options)
+
+
+def exported(result):
+    import onnxruntime
+
+    rainbowx.export_onnx(result, "policy.onnx")
+    return onnxruntime.InferenceSession("policy.onnx")
 
 
 def command(*words):

@@ -121,6 +121,49 @@ class Masked(gymnasium.Env):
         return 1, (0.0, 1.0, 10.0)[action], True, False, {"action_mask": np.zeros(3, np.int8)}
 
 
+class Lamps(gymnasium.Env):
+    """One step, in which one of two things is shown. Each element of the action that is as that one wants earns 1."""
+
+    observation_space = spaces.Discrete(2)
+    KINDS = (
+        (spaces.MultiDiscrete([3, 3, 2], start=[-1, 5, 0]), [[-1, 7, 1], [1, 5, 1]]),
+        (spaces.MultiBinary([2, 2]), [[[0, 1], [1, 1]], [[1, 0], [1, 0]]]),
+        (spaces.Box(np.float32([-2, 0, 7]), np.float32([2, 1, 7])), [[-1, 1, 7], [2, 0.25, 7]]),
+        (spaces.Box(0, 100, (), np.uint8), [100, 50]),
+    )
+
+    def __init__(self, kind=0):
+        self.action_space, self.wanted = self.KINDS[kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown = int(self.np_random.integers(2))
+        return self.shown, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action) and action.dtype == self.action_space.dtype, action
+        return 0, float(np.sum(action == self.wanted[self.shown])), True, False, {}
+
+
+class Recall(gymnasium.Env):
+    """Shows 0 or 1, and then 2 for `delay` steps. The last action earns 1 if it is what was shown."""
+
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=3):
+        self.delay = delay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.shown, self.left = int(self.np_random.integers(2)), self.delay
+        return self.shown, {}
+
+    def step(self, action):
+        self.left -= 1
+        return 2, float(self.left < 0 and action == self.shown), self.left < 0, False, {}
+
+
 def _spot(shape, dtype, on, off=0):
     """The last element alone tells the two observations apart."""
 

@@ -20,6 +20,7 @@ from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_core.transport import Channel
 
+UNTOLD_SHARE = 0.25  # of episodes, in which an agent with memory learns to do without being told its rewards
 ROSTER_SECONDS = 2  # between looks for actors that have joined or left
 
 
@@ -102,6 +103,7 @@ class Actor(Role):
     def _begin_episodes(self) -> None:
         self.policy.begin(self.envs.reset(self.rng))
         self.scores = np.zeros(self.envs.count)  # of the episodes under way
+        self.untold = np.zeros(self.envs.count, bool)
 
     def _begin_blocks(self) -> None:
         atoms = self.policy.network.head.atoms
@@ -125,9 +127,12 @@ class Actor(Role):
         step = self._move(choice.actions)
         if self.novelty:
             self.novelty.record(policy.frames, choice.actions, step.frames)
+        if self.settings.agent.memory:
+            policy.remember(choice, np.where(self.untold, np.nan, step.rewards))
+            self.untold = np.where(step.ended, self.rng.random(len(self.untold)) < UNTOLD_SHARE, self.untold)
         # No one acts on an episode's last observation, but it is bootstrapped from.
-        final_best = policy.best_outputs_after(step.final_frames, step.truncated) if step.truncated.any() else None
-        self.builder.add(policy.frames, choice, step, final_best)
+        final = policy.choice_after(step.final_frames, step.truncated) if step.truncated.any() else None
+        self.builder.add(policy.frames, choice, step, final)
 
         self.counters["steps"] += len(choice.actions) - int(np.count_nonzero(step.idle))
         ended = step.ended

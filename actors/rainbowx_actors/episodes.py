@@ -40,13 +40,16 @@ def play(
     while (wanted := min(envs.count, count - len(episodes.returns))) > 0:
         policy.begin(envs.reset(rng))
         playing = np.arange(wanted)
-        actions, lengths, scores = np.zeros(envs.count, np.int64), np.zeros(wanted, np.int64), np.zeros(wanted)
+        actions = np.zeros((envs.count, envs.spec.branches.count), np.int64)
+        lengths, scores = np.zeros(wanted, np.int64), np.zeros(wanted)
         for _ in range(settings.eval.max_episode_steps):
-            actions[playing] = policy.act(settings.eval.epsilon, rng, playing).actions
+            choice = policy.act(settings.eval.epsilon, rng, playing)
+            actions[playing] = choice.actions
             yield actions
             step = envs.step(actions, playing.tolist())
             scores[playing] += step.rewards[playing]
             lengths[playing] += 1
+            policy.remember(choice, step.rewards[playing], playing)
             policy.observe(step.frames, step.ended)
             for row in playing[step.ended[playing]].tolist():
                 episodes.info.add(step.info(row))

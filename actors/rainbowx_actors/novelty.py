@@ -23,11 +23,12 @@ class Novelty:
     def actions(self, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Ties are broken at random."""
         distances = self._of_legal(frames)
-        return (distances + rng.random(distances.shape)).argmin(1)
+        return self.spec.branches.best(-distances - rng.random(distances.shape))
 
     def record(self, frames: np.ndarray, actions: np.ndarray, next_frames: np.ndarray) -> None:
         """An ending leads to the next episode's first frame."""
-        self.distances[self._rows(frames), actions] = 1 + self._of_legal(next_frames).min(1)
+        places = self._rows(frames)[:, None], actions + self.spec.branches.starts
+        self.distances[places] = 1 + self._of_legal(next_frames).min(1, keepdims=True)
 
     def _rows(self, frames: np.ndarray) -> np.ndarray:
         return np.array([zlib.crc32(frame) for frame in frames], np.int64) % len(self.distances)

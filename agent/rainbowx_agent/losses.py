@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from rainbowx_core.actions import Branches
+
 # Munchausen's tau and alpha, as published. The bonus is at least -BONUS × the reward unit.
 TEMPERATURE = 0.03
 BONUS = 0.9
-
-
-def select(outputs: Tensor, actions: Tensor) -> Tensor:
-    """[batch, actions, atoms] at [batch] actions, to [batch, atoms]."""
-    return outputs.gather(1, actions.view(-1, 1, 1).expand(-1, 1, outputs.shape[2])).squeeze(1)
+PEAK_SHARE = 0.9  # of a sequence's priority, as in R2D2
 
 
 def project(values: Tensor, probabilities: Tensor, support: Tensor) -> Tensor:
@@ -77,14 +75,25 @@ def quantile_loss(taken: Tensor, target: Tensor, levels: Tensor, unbiased: bool)
 
 
 def munchausen(
-    q_values: Tensor, action: Tensor, next_q_values: Tensor, discount: Tensor, unit: Tensor
+    q_values: Tensor, places: Tensor, next_q_values: Tensor, discount: Tensor, unit: Tensor, branches: Branches
 ) -> tuple[Tensor, Tensor]:
     """What to add to the reward, and the soft policy to bootstrap under (Vieillard et al. 2020).
 
-    Q-values are [batch, actions], and -inf for an illegal action. `unit` is the size of a typical reward.
+    Q-values are [batch, actions], and -inf for an illegal action. `places` are [batch, branches], those of the action
+    taken. `unit` is the size of a typical reward. Q is a mean over branches, so the policy is a product over them.
     """
     temperature = TEMPERATURE * unit
-    log_policy = (q_values / temperature).log_softmax(1).gather(1, action[:, None])[:, 0]
-    policy = (next_q_values / temperature).softmax(1)
+
+    def log_policy(values: Tensor) -> Tensor:
+        scaled = values / (temperature * branches.count)
+        return branches.each(lambda group: group.log_softmax(2).flatten(1), scaled, torch)
+
+    taken, policy = log_policy(q_values).gather(1, places).sum(1), log_policy(next_q_values).exp()
     entropy = torch.special.entr(policy).sum(1)
-    return BONUS * torch.maximum(temperature * log_policy, -unit) + discount * temperature * entropy, policy
+    return BONUS * torch.maximum(temperature * taken, -unit) + discount * temperature * entropy, policy
+
+
+def sequence_priorities(priorities: Tensor, trained: Tensor) -> Tensor:
+    """Mostly the largest of the steps that are `trained` on, and partly their mean. Inputs are [steps, batch]."""
+    counted = torch.where(trained, priorities, 0)
+    return torch.lerp(counted.sum(0) / trained.sum(0).clamp(min=1), counted.amax(0), PEAK_SHARE)

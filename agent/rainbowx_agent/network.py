@@ -11,6 +11,7 @@ from rainbowx_agent import weights
 from rainbowx_agent.dense import Dense, LayerFunction
 from rainbowx_agent.heads import Returns, make_head
 from rainbowx_agent.inputs import make_input, split_leaves
+from rainbowx_agent.memory import Memory, Past
 from rainbowx_agent.process_state import plain_torch
 from rainbowx_agent.torsos import make_torso
 from rainbowx_core.imports import import_object
@@ -27,7 +28,13 @@ def _computing_in(bf16: bool, tensor: Tensor) -> AbstractContextManager[object]:
 
 
 class Network(nn.Module):
-    """Maps observations to outputs [batch, actions, atoms], which its head gives a meaning."""
+    """Maps observations to outputs [batch, actions, atoms], which its head gives a meaning.
+
+    With several branches, each value of each has outputs, and an action's are the mean of its values'
+    (Seyde et al. 2023, "Solving Continuous Control via Q-learning").
+    """
+
+    starts: Tensor  # of the branches
 
     def __init__(self, settings: Settings, spec: Spec) -> None:
         super().__init__()
@@ -45,6 +52,9 @@ class Network(nn.Module):
         self.torso = make_torso(agent, spec, [module.shape for module in inputs]).eval()
         with torch.no_grad():
             width = self.torso([torch.zeros(1, *module.shape) for module in inputs]).shape[1]
+        self.memory = Memory(settings, spec, width) if agent.memory else None
+        width += agent.memory_units if agent.memory else 0
+        self.register_buffer("starts", torch.from_numpy(spec.branches.starts), persistent=False)
         self.head = make_head(settings, width)
 
         # The layers are [hidden,] advantages [, value]. Both streams' hidden units are one matrix.
@@ -102,23 +112,52 @@ class Network(nn.Module):
     def forward(
         self, inputs: list[Tensor], layers: Draw | None = None, bf16: bool = False, levels: Tensor | None = None
     ) -> Tensor:
-        """Without `layers` the noise is off. Outputs are always float32."""
-        agent, head = self.agent, self.head
-        layers = layers or self.layers
+        """For an agent without memory."""
+        return self.outputs(self.features(inputs, bf16), layers, bf16, levels)
+
+    def features(self, inputs: list[Tensor], bf16: bool = False, past: Past | None = None) -> Tensor:
+        """What the noise has no part in. With memory, the last columns are the state after each frame."""
         with _computing_in(bf16, inputs[0]):
             features = self.torso(inputs)
-            if agent.layer_norm and not agent.linear:
+            if self.agent.layer_norm and not self.agent.linear:
                 features = layer_norm(features, features.shape[1:])
+            return torch.cat([features, self.memory(features, past)], 1) if self.memory else features
+
+    def outputs(
+        self, features: Tensor, layers: Draw | None = None, bf16: bool = False, levels: Tensor | None = None
+    ) -> Tensor:
+        """Without `layers` the noise is off. Outputs are always float32."""
+        agent, head, branches = self.agent, self.head, self.spec.branches
+        layers = layers or self.layers
+        with _computing_in(bf16, features):
             features = head.embed(features, levels)
             if not agent.linear:
                 features, layers = layers[0](features).relu(), layers[1:]
         features = features.float()
         streams = features.chunk(2, 1) if agent.dueling and not agent.linear else (features, features)
         outputs = layers[0](streams[0]).view(-1, self.spec.actions, head.atoms_per_pass)
-        offset = head.baseline()
-        if agent.dueling:
-            offset = (layers[1](streams[1]) + offset - outputs.mean(1)).unsqueeze(1)
-        return head.join_passes(outputs + offset)
+        if not agent.dueling:
+            return head.join_passes(outputs + head.baseline())
+        value = (layers[1](streams[1]) + head.baseline())[:, None, None]
+        outputs = branches.each(lambda group: (group + (value - group.mean(2, True))).flatten(1, 2), outputs, torch)
+        return head.join_passes(outputs)
+
+    def places(self, actions: Tensor) -> Tensor:
+        """Where the values of [batch, branches] actions lie among the outputs."""
+        return actions + self.starts if self.spec.branches.count > 1 else actions
+
+    def select(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """[batch, actions, atoms] at [batch, branches] actions, to [batch, atoms]."""
+        return self.head.join(outputs.gather(1, self.places(actions)[..., None].expand(-1, -1, outputs.shape[2])))
+
+    def mix(self, outputs: Tensor, policy: Tensor) -> Tensor:
+        """[batch, actions, atoms] averaged under a [batch, actions] policy for each branch, to [batch, atoms]."""
+        groups = zip(self.spec.branches.groups(outputs), self.spec.branches.groups(policy), strict=True)
+        mixed = [
+            self.head.mix(values.flatten(0, 1), chances.flatten(0, 1)).unflatten(0, chances.shape[:2])
+            for values, chances in groups
+        ]
+        return self.head.join(torch.cat(mixed, 1))
 
     def q_values(self, outputs: Tensor, legal: Tensor | None = None) -> Tensor:
         """[batch, actions, atoms] outputs to [batch, actions] expected returns; -inf where not `legal`."""

@@ -4,22 +4,10 @@ import zlib
 from typing import Any, Literal
 
 import msgspec
-import numpy as np
 
 from rainbowx_core.spec import Spec
 
-PROTOCOL = 5
-
-TRANSITION = np.dtype(
-    [
-        ("frame", "<i8"),  # the state's newest frame: a position in the block, and later an address in the replay
-        ("reward", "<f4"),  # discounted sum over the window
-        ("discount", "<f4"),  # gamma^k for a k-step window, and 0 past a terminal state
-        ("action", "<i4"),  # counted from 0
-        ("history", "<i2"),  # how many frames before `frame` belong to its stack
-        ("offset", "<i2"),  # the bootstrap state's newest frame is `frame + offset`
-    ]
-)
+PROTOCOL = 6
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -31,16 +19,17 @@ class Block(Message, frozen=True):
 
     frames: bytes  # zstd of uint8 [frame_count, frame_bytes]
     frame_count: int
-    transitions: bytes  # TRANSITION
+    transitions: bytes  # Records.transition
     priorities: bytes  # float32, before the exponent alpha
     checksum: int = 0
     sender: str = ""  # with `number`, shows a repeated block
     number: int = 0
     updates: int = 0  # behind the weights that acted
     episodes: int = 0  # that end in its steps
+    chunks: bytes = b""  # with memory, Records.chunk for each environment
 
     def expected_checksum(self) -> int:
-        return zlib.crc32(self.frames, zlib.crc32(self.transitions))
+        return zlib.crc32(self.frames, zlib.crc32(self.transitions, zlib.crc32(self.chunks)))
 
 
 class Request(Message, frozen=True):
@@ -72,7 +61,7 @@ class Reply(Message, frozen=True):
     oldest_frame: int
     frames: list[Frames]
     keys: bytes = b""  # int64 [batches, batch_size]
-    transitions: bytes = b""  # TRANSITION
+    transitions: bytes = b""  # Records.sampled
     weights: bytes = b""  # float32 importance weights
     episodes: int = 0
     settled: bool = False  # the run has all its steps, and the learner is owed no more batches

@@ -236,7 +236,7 @@ MOST_ACTORS = {"atari-100k": 2}
 
 def _agent(*switches: str, **values: Any) -> dict[str, Any]:
     """A multi-step agent's n and a distribution's form come from the preset, unless `values` names them."""
-    names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear")
+    names = ("double", "prioritized", "dueling", "distributional", "noisy", "munchausen", "linear", "memory")
     agent: dict[str, Any] = {name: name in switches for name in names} | {"epsilon": "auto"}
     agent |= {} if "multistep" in switches else {"n_step": 1}
     return {f"agent.{name}": value for name, value in (agent | values).items()}
@@ -255,11 +255,31 @@ AGENTS: dict[str, dict[str, Any]] = {
     "c51": _agent("distributional", distribution="categorical"),
     "noisy": _agent("noisy"),
     "apex": _agent("double", "dueling", "prioritized", n_step=3, epsilon="ladder"),
+    "r2d2": _agent("double", "dueling", "prioritized", "memory", n_step=5, epsilon="ladder"),
     "qr": _agent("distributional", distribution="quantile"),
     "iqn": _agent("distributional", distribution="implicit"),
     "munchausen": _agent("munchausen"),
     "btr": _agent(*_SHARED, "munchausen", distribution="implicit", epsilon="decay"),
 }
+
+
+# Kapturowski et al. 2019, "Recurrent Experience Replay in Distributed Reinforcement Learning".
+_R2D2: dict[str, Any] = {
+    "agent.gamma": 0.997,
+    "actor.block_steps": 40,
+    "replay.sequence_steps": 80,
+    "replay.burn_in_steps": 40,
+    "replay.alpha": 0.9,
+}
+
+
+def _with_memory(values: dict[str, Any]) -> dict[str, Any]:
+    """Steps of one sequence are much alike, so an update takes more of them."""
+    return {
+        "agent.memory_units": max(64, values.get("agent.hidden", 128)),
+        "actor.block_steps": 8,
+        "learner.batch_size": 8,
+    }
 
 
 def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
@@ -269,6 +289,8 @@ def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
         values = values | {"agent.distribution": "categorical"}
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
     values = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    if asked.get("agent.memory", values["agent.memory"]):
+        values |= _with_memory(values) | (_R2D2 if agent == "r2d2" else {})
     if "agent.gamma" in asked:  # it holds from the start
         values.pop("agent.gamma_steps", None)
     chosen = values | asked

@@ -18,7 +18,7 @@ from rainbowx_core.messages import Ledger
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
-FORMAT = 5
+FORMAT = 6
 LABELS = "labels.json"  # beside a study's run folders
 
 

@@ -95,6 +95,11 @@ class AgentSettings(Section):
     munchausen: bool = setting(False, "Soft targets, with the log-policy added to the reward.")
     noisy: bool = setting(True, "Factorised Gaussian noise in the dense layers after the torso.")
     linear: bool = setting(False, "No torso and no hidden layer: Q is linear in the flattened observation.")
+    memory: bool = setting(False, "A recurrent core, which also sees the last action and reward.")
+    memory_units: Count = setting(64, "The size of its state.", le=16384)
+    bins: Count | None = setting(
+        None, "Values tried in each dimension of a Box action. The default is 7, 5 or 3, for 1, up to 3 or more.", ge=2
+    )
     gamma: float = setting(0.99, "Discount per step.", ge=0, lt=1)
     gamma_steps: CountOrZero = setting(0, "Steps over which the discount rises to `gamma`; 0 keeps it fixed.")
     first_gamma: float = setting(0.97, "The discount that it rises from.", gt=0, lt=1)
@@ -171,6 +176,8 @@ class ReplaySettings(Section):
     alpha: Share = setting(0.5, "Sampling is proportional to priority to this power.")
     beta: Share = setting(1.0, "Exponent of the importance weights. Below 1, Q-values lean toward rare surprises.")
     beta_steps: CountOrZero = setting(0, "Steps over which beta rises to 1; 0 keeps it fixed.")
+    sequence_steps: Count = setting(32, "With memory, the steps of a sequence that are trained on.", le=4096)
+    burn_in_steps: CountOrZero = setting(8, "Steps before those, which only refresh the stored state.", le=4096)
     recency: float = setting(
         0.0, "Until the replay is full, newer steps are likelier, as their rank to this power at first.", ge=0, le=10
     )
@@ -182,7 +189,7 @@ class LearnerSettings(Section):
         "auto", "`auto` is bfloat16 on a GPU, and for wide networks on a CPU, where the hardware has it."
     )
     threads: Count = setting(1, "CPU threads. The default follows from the machine and the network.", le=1024)
-    batch_size: Count = setting(128, "Samples per update.", le=65536)
+    batch_size: Count = setting(128, "Samples per update, or with memory, sequences.", le=65536)
     batches_per_request: Count = setting(8, "Batches fetched from the replay service at a time.", le=256)
     learning_rate: Positive = setting(1e-3, "Adam's step size.")
     learning_rate_steps: CountOrZero = setting(0, "Steps over which the step size falls to a tenth; 0 keeps it fixed.")
@@ -199,6 +206,7 @@ class LearnerSettings(Section):
 
     @property
     def request_size(self) -> int:
+        """In transitions, or with memory in sequences."""
         return self.batch_size * self.batches_per_request
 
 
@@ -250,11 +258,27 @@ class Settings(Section):
                 f"one block, actor.envs × actor.block_steps ({self.actor.block_size:,}), "
                 f"is above replay.capacity ({capacity:,})"
             )
+        length = self.replay.burn_in_steps + self.replay.sequence_steps
+        if self.agent.memory and length < 2 * self.actor.block_steps:  # each truncated episode adds a frame
+            raise ValueError(
+                f"replay.burn_in_steps + replay.sequence_steps ({length:,}) must be at least twice "
+                f"actor.block_steps ({self.actor.block_steps:,})"
+            )
         if self.agent.support != "auto" and self.agent.support[0] >= self.agent.support[1]:
             raise ValueError("agent.support must be [lowest, highest]")
         if self.run.until_return is not None and not self.eval.enabled:
             raise ValueError("run.until_return is judged by evaluation, and eval.enabled is false")
         return self
+
+    @property
+    def update_samples(self) -> int:
+        """The steps that one update trains on."""
+        return self.learner.batch_size * (self.replay.sequence_steps if self.agent.memory else 1)
+
+    @property
+    def sequence_frames(self) -> int:
+        """Its last few are only bootstrapped from."""
+        return self.replay.burn_in_steps + self.replay.sequence_steps + self.agent.n_step
 
     @property
     def holds_out(self) -> bool:
@@ -279,6 +303,11 @@ class Settings(Section):
             (not self.eval.enabled, "eval.enabled is false", "eval.every_steps eval.share eval.min_steps"),
             (agent.n_step == 1, "agent.n_step is 1", "agent.cut_at_random"),
             (not agent.gamma_steps, "agent.gamma_steps is 0", "agent.first_gamma"),
+            (
+                not agent.memory,
+                "agent.memory is false",
+                "agent.memory_units replay.sequence_steps replay.burn_in_steps",
+            ),
             (not agent.bursts, "agent.bursts is 0", "agent.novelty"),
             (not agent.noisy, "agent.noisy is false", "agent.sigma0 actor.noise_every_steps"),
             (not agent.prioritized, "agent.prioritized is false", "replay.alpha replay.beta replay.beta_steps"),
@@ -309,7 +338,7 @@ NETWORK_KEYS = (
     *(f"env.{name}" for name in ("frame_stack", "clip_rewards", "normalize", "statistics")),
     *(f"agent.{name}" for name in ("linear", "dueling", "noisy", "munchausen", "hidden", "layer_norm", "torso")),
     *(f"agent.{name}" for name in ("convolutions", "impala_width", "impala_norm", "distributional", "distribution")),
-    *(f"agent.{name}" for name in ("quantiles", "value_scale", "atoms", "support")),
+    *(f"agent.{name}" for name in ("quantiles", "value_scale", "atoms", "support", "memory", "memory_units", "bins")),
 )
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from rainbowx_core.messages import TRANSITION
+from rainbowx_core.records import Records
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Spec
 
@@ -62,11 +62,11 @@ def cache_bytes(settings: Settings, spec: Spec, atari: bool) -> int:
 def reply_bytes(settings: Settings, spec: Spec, compressed_frame_bytes: float) -> float:
     """The largest reply to a learner: a full page, and batches."""
     frames = max(block_frames(settings), min(PAGE_BYTES // spec.frame_bytes, ring_frames(settings)))
-    return frames * compressed_frame_bytes + settings.learner.request_size * (TRANSITION.itemsize + 12)
-
-
-def service_bytes(settings: Settings, compressed_frame_bytes: float) -> float:
-    tree_bytes = 10
-    return ring_frames(settings) * compressed_frame_bytes + settings.replay.capacity * (
-        TRANSITION.itemsize + tree_bytes
+    return frames * compressed_frame_bytes + settings.learner.request_size * (
+        Records(settings, spec).sampled.itemsize + 12
     )
+
+
+def service_bytes(settings: Settings, spec: Spec, compressed_frame_bytes: float) -> float:
+    step_bytes = Records(settings, spec).bytes_per_step + 10  # with its part of the tree
+    return ring_frames(settings) * compressed_frame_bytes + settings.replay.capacity * step_bytes

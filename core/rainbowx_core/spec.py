@@ -10,11 +10,14 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from rainbowx_core.actions import Branches, Dimensions
 from rainbowx_core.errors import RainbowxError
 
 LARGE_IMAGE_SIDE = 64  # from here up an image gets the Nature convolutions
 MASK = "action_mask"
+MAX_ACTIONS = 10_000
 
 MaskSource = Literal["info", "observation", "method"]
 
@@ -59,10 +62,36 @@ class Leaf(msgspec.Struct, frozen=True):
 
 class Spec(msgspec.Struct, frozen=True, dict=True):
     leaves: tuple[Leaf, ...]
-    actions: int
+    actions: int  # the values of all branches together
     action_start: int = 0
     masked: bool = False
     mask_source: MaskSource = "info"
+    dimensions: Dimensions | None = None  # unless the action space is Discrete
+
+    @cached_property
+    def branches(self) -> Branches:
+        return Branches(self.dimensions.sizes if self.dimensions else [self.actions])
+
+    @property
+    def bins(self) -> int | None:
+        return self.dimensions.bins if self.dimensions else None
+
+    def binned(self, bins: int | None) -> Spec:
+        """With so many in each dimension of a Box action, or with the default."""
+        if not self.dimensions:
+            return self
+        dimensions = self.dimensions.binned(bins)
+        if (actions := sum(dimensions.sizes)) > MAX_ACTIONS:
+            raise RainbowxError(
+                f"The action's dimensions have {actions:,} values in all. The limit is {MAX_ACTIONS:,}."
+            )
+        return replace(self, actions=actions, dimensions=dimensions)
+
+    def in_space(self, actions: np.ndarray) -> np.ndarray:
+        """[envs, branches] actions, as a vector of the environments takes them."""
+        if not self.dimensions:
+            return actions[:, 0] + self.action_start
+        return self.dimensions.values[actions + self.branches.starts].reshape(len(actions), *self.dimensions.shape)
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -86,20 +115,43 @@ class Spec(msgspec.Struct, frozen=True, dict=True):
         return frames[..., self.offsets[-1] : self.offsets[-1] + self.actions] != 0 if self.masked else None
 
     def random_actions(self, frames: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Uniform over each frame's legal actions."""
-        if not self.masked:
-            return rng.integers(self.actions, size=len(frames))
-        return np.where(self.legal(frames), rng.random((len(frames), self.actions)), -1).argmax(1)
+        """[frames, branches], uniform over what is legal."""
+        if self.masked:
+            return self.branches.best(np.where(self.legal(frames), rng.random((len(frames), self.actions)), -1))
+        sizes = self.branches.sizes if self.dimensions else self.actions  # one bound is quicker
+        return rng.integers(sizes, size=(len(frames), self.branches.count))
 
-    def read_mask(self, mask: Any) -> np.ndarray:
-        legal = np.asarray(mask) != 0
+    def read_mask(self, mask: Any, *, final: bool = False) -> np.ndarray:
+        """A `final` observation is never acted on, so its mask may be empty or absent: then every action counts."""
+        legal = self._flat_mask(mask) != 0 if mask is not None else np.zeros(0, bool)
+        if final and not legal.any():
+            return np.ones(self.actions, bool)
         if self.mask_source == "observation" and legal.shape[-1:] == (self.actions,):
             legal = legal.reshape(-1, self.actions)[-1]  # the newest, where observations are stacked
         if legal.shape != (self.actions,):
-            raise RainbowxError(f"{self.mask_name} has shape {legal.shape}, but there are {self.actions} actions.")
-        if not legal.any():
-            raise RainbowxError(f"{self.mask_name} allows no action, but the episode has not ended.")
+            wanted = f"there are {self.actions} actions."
+            if self.dimensions:
+                wanted = f"needs an entry for each value of each dimension: {list(self.dimensions.sizes)}."
+            raise RainbowxError(f"{self.mask_name} has shape {legal.shape}, but {wanted}")
+        if final:
+            return self.branches.or_all(legal)
+        if self.branches.empty(legal).any() if self.dimensions else not legal.any():
+            where = f" in dimension {self.branches.empty(legal).argmax()}" if self.dimensions else ""
+            raise RainbowxError(f"{self.mask_name} allows no action{where}, but the episode has not ended.")
         return legal
+
+    def _flat_mask(self, mask: Any) -> np.ndarray:
+        """Dimensions may have an array each, or a row each."""
+        if self.dimensions and isinstance(mask, tuple | list) and any(np.ndim(part) for part in mask):
+            if (sizes := [np.size(part) for part in mask]) != list(self.dimensions.sizes):
+                raise RainbowxError(
+                    f"{self.mask_name} has parts of {sizes} entries, not {list(self.dimensions.sizes)}."
+                )
+            return np.concatenate(mask, axis=None)
+        flat = np.asarray(mask)
+        if self.dimensions and flat.ndim >= 2 and self.dimensions.sizes == flat.shape[-1:] * flat.shape[-2]:
+            return flat.reshape(*flat.shape[:-2], -1)
+        return flat
 
 
 def _aligned(nbytes: int) -> int:
@@ -141,13 +193,9 @@ class FrameBuffer:
             _copy(leaf, leaf.find(observations), column.reshape(axes + leaf.shape, copy=False))
 
     def write_mask(self, row: int, mask: Any, *, final: bool = False) -> None:
-        """A `final` observation is never acted on, so its mask may be empty or absent: then every action counts."""
-        actions = self.spec.actions
-        if final and (mask is None or not np.any(mask)):
-            mask = np.ones(actions, bool)
-        if mask is None:
+        if mask is None and not final:
             raise RainbowxError(f"{self.spec.mask_name} was there at the first reset, but is missing now.")
-        self.frames[row, self.spec.offsets[-1] :][:actions] = self.spec.read_mask(mask)
+        self.frames[row, self.spec.offsets[-1] :][: self.spec.actions] = self.spec.read_mask(mask, final=final)
 
     def check(self, rows: Any = slice(None)) -> None:
         """Refuse values that would poison training."""

@@ -1,6 +1,5 @@
 """The learner's side of the conversation with the replay service."""
 
-import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -15,24 +14,25 @@ from torch import Tensor
 from rainbowx_agent.devices import upload
 from rainbowx_agent.heads.objective import require_sound_priorities
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import TRANSITION, Frames, Plan, Reply, Request
+from rainbowx_core.messages import Frames, Plan, Reply, Request
+from rainbowx_core.records import Records
 from rainbowx_core.settings import Settings
-from rainbowx_core.spec import stack_rows
 from rainbowx_core.transport import Channel
+from rainbowx_learner.batches import Layout
 from rainbowx_learner.cache import make_cache
 from rainbowx_learner.cache.memory import Warn
 
 RETRY_SECONDS = 1.0
-COLUMNS = ("action", "reward", "discount")  # then the importance weight
 
 
 @dataclass
 class Batches:
     """One reply's batches. They are valid until the next one is taken."""
 
-    transitions: np.ndarray  # [batches, batch_size]
-    places: Tensor  # [batches, 2 × batch_size × stack] in the ring: all states, then all bootstrap states
-    columns: Tensor  # [batches, 4, batch_size]
+    transitions: np.ndarray  # [batches, rows]
+    places: Tensor  # [batches, frames] in the ring, as Layout.stacks has them
+    columns: Tensor  # [batches, *Layout.columns]
+    states: Tensor | None  # with memory, [batches, batch_size, units]
     priorities: Tensor  # [batches, batch_size], for the learner to fill in
 
 
@@ -53,6 +53,7 @@ class Feed:
         self.channel = channel
         self.device = device
         self.observe = observe
+        self.sampled, self.layout = Records(self.settings, plan.spec).sampled, Layout(self.settings, plan.spec)
         self.frame_bytes = plan.spec.frame_bytes
         self.ring = make_cache(self.settings, plan.spec, plan.atari, device, warn)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -72,7 +73,7 @@ class Feed:
                 self._ask()
             return None
         size = self.settings.learner.request_size if reply.keys else 0
-        lengths = (len(reply.keys) / 8, len(reply.transitions) / TRANSITION.itemsize, len(reply.weights) / 4)
+        lengths = (len(reply.keys) / 8, len(reply.transitions) / self.sampled.itemsize, len(reply.weights) / 4)
         if reply.number != self._request.number or lengths != (size, size, size):
             self.channel.dropped += 1
             return None
@@ -124,15 +125,9 @@ class Feed:
         self._ask_again_at = time.monotonic() + RETRY_SECONDS
 
     def _batches(self, reply: Reply) -> Batches:
-        transitions = np.frombuffer(reply.transitions, TRANSITION).reshape(-1, self.settings.learner.batch_size)
-        agent = self.settings.agent
-        if (gamma := agent.gamma_at(reply.env_steps)) != agent.gamma:  # a window's own few rewards keep their weights
-            transitions = transitions.copy()
-            transitions["discount"] **= math.log(gamma) / math.log(agent.gamma)
-        weights = np.frombuffer(reply.weights, np.float32).reshape(transitions.shape)
-        frame, history, offset = transitions["frame"], transitions["history"], transitions["offset"]
-        newest, history = np.stack([frame, frame + offset], 1), np.stack([history, history + offset], 1)
-        places = self.ring.locate(stack_rows(newest, history, self.settings.env.frame_stack))
-        columns = np.stack([*(transitions[name] for name in COLUMNS), weights], 1, dtype=np.float32)
-        priorities = torch.empty(transitions.shape, device=self.device)
-        return Batches(transitions, places.flatten(1), upload(torch.from_numpy(columns), self.device), priorities)
+        sampled = np.frombuffer(reply.transitions, self.sampled).reshape(-1, self.settings.learner.batch_size)
+        weights = np.frombuffer(reply.weights, np.float32).reshape(sampled.shape)
+        transitions, addresses, columns = self.layout.arrange(sampled, weights, reply.env_steps)
+        states = upload(torch.from_numpy(sampled["state"].copy()), self.device) if self.layout.memory else None
+        places, priorities = self.ring.locate(addresses), torch.empty(sampled.shape, device=self.device)
+        return Batches(transitions, places, upload(torch.from_numpy(columns), self.device), states, priorities)

@@ -106,11 +106,13 @@ class Learner(Role):
         rate = learner.learning_rate
         update.learning_rate.fill_(ramp(rate, rate / 10, self.feed.env_steps, learner.learning_rate_steps))
         with self._timed_on_gpu():
-            for places, columns, priorities in zip(batches.places, batches.columns, batches.priorities, strict=True):
+            for number, places in enumerate(batches.places):
                 self.feed.ring.gather(places, out=update.stacks.flatten(0, 2))
-                update.columns.copy_(columns)
+                update.columns.copy_(batches.columns[number])
+                if batches.states is not None:
+                    update.states.copy_(batches.states[number])
                 update()
-                priorities.copy_(update.priorities)
+                batches.priorities[number].copy_(update.priorities)
                 self.feed.updates += 1
                 if self.updates % learner.target_every_updates == 0:
                     update.copy_to_target()
@@ -185,8 +187,8 @@ class Learner(Role):
             self._gpu_spans.clear()
 
     def _measure_clipping(self) -> None:
-        _, reward, discount, _ = self.update.columns
-        clipping = self.update.online.head.clipping(self.update.bootstrap, reward, discount)
+        columns = self.update.layout.split(self.update.columns)
+        clipping = self.update.online.head.clipping(self.update.bootstrap, columns.reward, columns.discount)
         if clipping is None or (support := self.settings.agent.support) == "auto":
             return
         (share, amount), (low, high) = clipping, support

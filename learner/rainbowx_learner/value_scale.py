@@ -19,6 +19,7 @@ class ValueScale:
         self.networks = networks
         self.low, self.high = networks[0].head.fitted.tolist()
         self._zeros_seen = False
+        self._deaf = [each.memory for each in networks if each.memory and not each.memory.reward_gain]  # to rewards
 
     @property
     def rewarded(self) -> bool:
@@ -27,6 +28,8 @@ class ValueScale:
 
     def widen(self, transitions: np.ndarray) -> None:
         """Call this before training on `transitions`."""
+        if self._deaf:
+            self._scale_last_rewards(transitions["last_reward"][transitions["begun"]])
         if not self.networks[0].head.adapts:
             return
         points = transitions["reward"] / np.maximum(1.0 - transitions["discount"].astype(np.float64), 1e-7)
@@ -42,6 +45,15 @@ class ValueScale:
         )
         for network in self.networks:
             network.rescale(returns, first)
+
+    def _scale_last_rewards(self, rewards: np.ndarray) -> None:
+        """Once, when they are first seen to differ."""
+        rewards = np.unique(rewards[~np.isnan(rewards)])
+        if len(rewards) > 1:
+            size = max(float(np.median(np.abs(rewards[rewards != 0]))), 1e-30)
+            while self._deaf:
+                memory = self._deaf.pop()
+                memory.reward_gain.fill_(1 if memory.clips_rewards else 1 / size)
 
 
 def _ordinary_sizes(transitions: np.ndarray, points: np.ndarray) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """One function for each part that can be timed."""
 
+import math
 import signal
 import time
 from contextlib import closing
@@ -20,6 +21,7 @@ from rainbowx_core.messages import Block, Identity, Reply, Report, Request
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.transport import Channel
+from rainbowx_learner.batches import Layout
 from rainbowx_learner.feed import Feed
 from rainbowx_learner.learner import Learner
 from rainbowx_replay.service import ReplayService
@@ -87,9 +89,7 @@ def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
 def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
     settings, spec = rig.settings, rig.plan.spec
     device = torch.device(rig.run.hardware.device.name)
-    stacks = torch.empty(
-        2 * settings.learner.batch_size * settings.env.frame_stack, row_bytes(spec), dtype=torch.uint8, device=device
-    )
+    stacks = torch.empty(math.prod(Layout(settings, spec).stacks), row_bytes(spec), dtype=torch.uint8, device=device)
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(settings.learner.threads)
         feed = Feed(rig.plan, channel, device)
@@ -102,7 +102,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
             for places in batches.places:
                 feed.ring.gather(places, out=stacks)
             batches.priorities.uniform_(0.1, 2)
-            return batches.transitions.size
+            return len(batches.places) * settings.update_samples
 
         while not sample():  # the cache is being filled
             pass
@@ -122,7 +122,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
 
 def learner(rig: Rig, seconds: float) -> dict[str, Any]:
     """Fed by the real service while blocks stream in at the run's ratio, and then on data that is already in place."""
-    size, ratio = rig.settings.learner.batch_size, rig.settings.replay.samples_per_insert
+    size, ratio = rig.settings.update_samples, rig.settings.replay.samples_per_insert
     blocks, sent = rig.blocks(), 0
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(rig.settings.learner.threads)
@@ -148,7 +148,7 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
     return {
         "device": rig.run.hardware.device.card or "cpu",
         "precision": "bfloat16" if role.update.bf16 else "float32",
-        "batch_size": size,
+        "batch_size": rig.settings.learner.batch_size,
         "samples_per_second": fed,
         "updates_per_second": fed / size,
         "inserts_per_second": fed * sent / (role.updates * size),

@@ -158,11 +158,7 @@ class Tally:
         ]
         for name in ("env_steps", "episodes", "updates", "replay_size"):
             row[name] = int(row[name])
-        inserts, updates, batch_size = (
-            rate("replay", "inserts"),
-            rate("learner", "updates"),
-            settings.learner.batch_size,
-        )
+        inserts, updates, batch_size = rate("replay", "inserts"), rate("learner", "updates"), settings.update_samples
         row |= {
             "wall_seconds": wall_seconds,
             "samples": self.ledger.samples_after(int(row["updates"]), batch_size),

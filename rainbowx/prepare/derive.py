@@ -89,6 +89,10 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
     values = starting_point(preset, asked)
     if not has_image:
         values.pop("agent.convolutions", None)
+    if probe.spec.bins:
+        values["agent.bins"] = probe.spec.bins
+    elif asked.get("agent.bins"):
+        raise RainbowxError("agent.bins would have no effect, because the action space is not a Box.")
     if not probe.atari:
         values.pop("env.terminal_on_life_loss", None)
     if not validate(values | asked, together=False).env.clip_rewards:

@@ -34,7 +34,7 @@ def survey(settings: Settings, layout: Layout = "processes", runs: int = 1) -> H
 
 def replay_bytes(settings: Settings, probe: Probe, hardware: Hardware) -> float:
     """The memory that the replay takes where the command runs. On a cluster the learner has a node of its own."""
-    service = sizing.service_bytes(settings, probe.compressed_frame_bytes)
+    service = sizing.service_bytes(settings, probe.spec, probe.compressed_frame_bytes)
     cache = sizing.cache_bytes(settings, probe.spec, probe.atari)
     fits_card = cache <= sizing.GPU_SHARE * 0.9 * hardware.device.memory  # a tenth is for CUDA and the networks
     return service if fits_card or hardware.layout == "cluster" else service + cache

@@ -18,7 +18,8 @@ Prober = Callable[[Settings, Spec | None, bool], Probe]
 def probing_here(factories: Factories, pulse: Pulse | None = None) -> Prober:
     def prober(settings: Settings, spec: Spec | None, scored: bool) -> Probe:
         with OwnGenerators():  # the user's code may seed them
-            return probe(factories.source(settings, scored, pulse), spec)
+            found = probe(factories.source(settings, scored, pulse), spec)
+        return found if spec else replace(found, spec=found.spec.binned(settings.agent.bins))
 
     return prober
 
@@ -47,7 +48,7 @@ def try_network(settings: Settings, spec: Spec) -> None:
         return
     import torch
 
-    from rainbowx_agent.heads.objective import LossBatch, make_objective
+    from rainbowx_agent.heads.objective import LossBatch, as_given, make_objective
     from rainbowx_agent.network import Network
 
     with OwnGenerators():
@@ -55,6 +56,5 @@ def try_network(settings: Settings, spec: Spec) -> None:
         with plain_torch(gradients=True):
             outputs, zeros = torch.zeros(3, spec.actions, head.atoms, requires_grad=True), torch.zeros(3)
             legal = torch.ones(3, spec.actions, dtype=torch.bool) if spec.masked else None
-            objective(
-                LossBatch(head, outputs[:, 0], outputs[:, 0].detach(), zeros, zeros, zeros.long(), outputs, legal)
-            )
+            taken, action = outputs[:, 0], as_given(torch.zeros(3, spec.branches.count, dtype=torch.int64), spec)
+            objective(LossBatch(head, taken, taken.detach(), zeros, zeros, action, outputs, legal))

@@ -74,10 +74,9 @@ class WarmStart:
 
     def _require_same_spaces(self, spec: Spec) -> None:
         known = self.saved.spec
-        if spec.actions != known.actions:
-            raise RainbowxError(
-                f"The weights of {self.folder.path} are for {known.actions} actions, and there are {spec.actions}."
-            )
+        if spec.branches.sizes.tolist() != known.branches.sizes.tolist():
+            theirs, ours = (" × ".join(map(str, each.branches.sizes)) for each in (known, spec))
+            raise RainbowxError(f"The weights of {self.folder.path} are for {theirs} actions, and there are {ours}.")
         if [replace(leaf, declared=None) for leaf in spec.leaves] != [
             replace(leaf, declared=None) for leaf in known.leaves
         ]:

@@ -8,11 +8,13 @@ import numpy as np
 import zstandard
 from msgspec.structs import replace
 
-from rainbowx_core.messages import TRANSITION, Block, Frames, Identity, Message, Plan, Reply, Request
+from rainbowx_core.messages import Block, Frames, Identity, Message, Plan, Reply, Request
+from rainbowx_core.records import Records
 from rainbowx_core.role import Role
 from rainbowx_core.settings import ramp
 from rainbowx_core.sizing import PAGE_BYTES, block_frames
 from rainbowx_core.transport import Channel
+from rainbowx_replay.contents import Sequences, Transitions
 from rainbowx_replay.limiter import RateLimiter
 from rainbowx_replay.snapshot import Counts, Snapshot
 from rainbowx_replay.store import Store
@@ -23,8 +25,11 @@ class ReplayService(Role):
         super().__init__(plan, channel, identity)
         settings, replay = self.settings, self.settings.replay
         self.id = uuid.uuid4().hex  # keys and addresses mean nothing to another start of the service
-        self.store = Store(replay.capacity, replay.alpha if settings.agent.prioritized else 0.0, replay.recency)
-        sizes = settings.actor.block_size, settings.learner.request_size
+        records, agent = Records(settings, self.spec), settings.agent
+        contents = Sequences(settings, records) if agent.memory else Transitions(replay.capacity, records.transition)
+        self.store = Store(contents, replay.alpha if agent.prioritized else 0.0, replay.recency)
+        self._request_samples = settings.update_samples * settings.learner.batches_per_request
+        sizes = settings.actor.block_size, self._request_samples
         self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, *sizes, since=plan.ledger.env_steps)
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
         counts = self.snapshot.restore(self.warn) if self.snapshot else Counts()
@@ -97,16 +102,18 @@ class ReplayService(Role):
             raise ValueError("oversized")
         if block.checksum != block.expected_checksum():
             raise ValueError("damaged")
-        actions = np.frombuffer(block.transitions, TRANSITION)["action"]
+        records = np.frombuffer(block.transitions, self.store.contents.dtype)
+        names = ("action", "last_action") if self.settings.agent.memory else ("action",)
+        actions_fit = all(((records[name] >= 0) & (records[name] < self.spec.branches.sizes)).all() for name in names)
         frames_fit = zstandard.frame_content_size(block.frames) == block.frame_count * self.spec.frame_bytes
-        if not (frames_fit and actions.min() >= 0 and actions.max() < self.spec.actions):
+        if not (frames_fit and actions_fit):
             raise ValueError("from another environment")
 
     def _accept(self, request: Request) -> None:
         self.waiting = request
         self._learner_updates = request.updates
         batches = request.updates + request.held - self.plan.ledger.updates
-        self.limiter.sampled = batches * self.settings.learner.batch_size
+        self.limiter.sampled = batches * self.settings.update_samples
         if request.replay == self.id:
             self.store.update(np.frombuffer(request.keys, np.int64), np.frombuffer(request.priorities, np.float32))
 
@@ -141,7 +148,7 @@ class ReplayService(Role):
         replay, learner = self.settings.replay, self.settings.learner
         beta = ramp(replay.beta, 1.0, self.env_steps, replay.beta_steps)
         arrays = self.store.sample(learner.batches_per_request, learner.batch_size, beta, self.rng)
-        self.limiter.sampled += learner.request_size
+        self.limiter.sampled += self._request_samples
         self.gauges["sample_age"] = self.store.next_key - float(arrays[0].mean())
         return {name: array.tobytes() for name, array in zip(("keys", "transitions", "weights"), arrays, strict=True)}
 

@@ -35,6 +35,12 @@ class _Entry(msgspec.Struct):
     frame_count: int
     transitions: bytes
     priorities: bytes
+    chunks: bytes = b""
+    sender: str = ""  # with `number`, joins chunks into sequences
+    number: int = 0
+
+
+_KEPT = _Entry.__struct_fields__[1:]  # of a block's fields
 
 
 class _Priorities(msgspec.Struct):
@@ -80,7 +86,7 @@ class Snapshot:
             self._segments.append((path, self.store.next_key))
             for record in _records(path, warn):
                 entry = msgspec.msgpack.decode(record, type=_Entry)
-                self.store.insert(Block(entry.frames, entry.frame_count, entry.transitions, entry.priorities))
+                self.store.insert(Block(**{name: getattr(entry, name) for name in _KEPT}))
                 self._note(entry.counts)
                 if (masses := saved.get(entry.counts.env_steps)) is not None:
                     self.store.tree.set(self.store.newest_slots(len(masses)), masses)
@@ -99,9 +105,7 @@ class Snapshot:
         path = self._segments[-1][0]
         try:
             with path.open("ab" if self._appending else "wb") as file:
-                file.write(
-                    _record(_Entry(counts, block.frames, block.frame_count, block.transitions, block.priorities))
-                )
+                file.write(_record(_Entry(counts, *(getattr(block, name) for name in _KEPT))))
         except OSError as error:
             raise RainbowxError(f"Could not write {path}: {error.strerror}. The snapshot so far is intact.") from error
         self._appending = True
@@ -114,7 +118,7 @@ class Snapshot:
         """The disk is waited for in the background. Its errors surface at the next call, or in `wait`."""
         self.wait()
         store = self.store
-        sizes = np.diff([store.next_key - len(store), *(end for end, _ in store.blocks)]).tolist()
+        sizes = np.diff([store.oldest_key, *(end for end, _ in store.blocks)]).tolist()
         masses = np.roll(store.tree.masses[: len(store)].astype(np.float32), -store.next_key)
         state = _Priorities(counts, list(zip(self._names, sizes, strict=True)), masses.tobytes())
         self._writing = self._writer.submit(self._write, state, self._unsynced)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rainbowx_core.messages import TRANSITION, Block, Frames
+from rainbowx_core.messages import Block, Frames
+from rainbowx_replay.contents import Sequences, Transitions
 from rainbowx_replay.sum_tree import SumTree
 
 MIN_PRIORITY = 1e-6  # keeps every transition within reach, and its importance weight finite
@@ -14,12 +15,12 @@ MIN_PRIORITY = 1e-6  # keeps every transition within reach, and its importance w
 class Store:
     """The latest `capacity` transitions. A transition's key is the number inserted before it, so keys never repeat."""
 
-    def __init__(self, capacity: int, alpha: float, recency: float = 0) -> None:
-        self.capacity = capacity
+    def __init__(self, contents: Transitions | Sequences, alpha: float, recency: float = 0) -> None:
+        self.contents = contents
+        self.capacity = len(contents.slots)
         self.alpha = alpha
         self.recency = recency
-        self.tree = SumTree(capacity)
-        self.transitions = np.zeros(capacity, TRANSITION)
+        self.tree = SumTree(self.capacity)
         self.blocks: deque[tuple[int, Frames]] = deque()  # each with the key after its last transition
         self.next_key = 0
         self.next_frame = 0
@@ -29,6 +30,10 @@ class Store:
         return min(self.next_key, self.capacity)
 
     @property
+    def oldest_key(self) -> int:
+        return self.next_key - len(self)
+
+    @property
     def oldest_frame(self) -> int:
         return self.blocks[0][1].start if self.blocks else self.next_frame
 
@@ -36,7 +41,7 @@ class Store:
     def nbytes(self) -> float:
         """Frames, and the part of the columns and the tree that is filled. The rest is not yet backed by memory."""
         per_block = 200  # Python's own objects
-        filled = (self.transitions.nbytes + self.tree.nbytes) * len(self) / self.capacity
+        filled = (self.contents.bytes_per_key + self.tree.nbytes / self.capacity) * len(self)
         return self._frame_bytes + per_block * len(self.blocks) + filled
 
     def newest_slots(self, count: int) -> np.ndarray:
@@ -44,8 +49,8 @@ class Store:
 
     def insert(self, block: Block) -> int:
         """Returns the number of transitions. Raises ValueError for an unsound block, and then changes nothing."""
-        transitions = np.frombuffer(block.transitions, TRANSITION).copy()
-        count = len(transitions)
+        transitions = np.frombuffer(block.transitions, self.contents.dtype).copy()
+        count = len(block.priorities) // 4
         masses = self._masses(np.frombuffer(block.priorities, np.float32), count)
         frame, discount = transitions["frame"], transitions["discount"]
         history, offset = transitions["history"], transitions["offset"]
@@ -57,10 +62,9 @@ class Store:
             raise ValueError("the block's transitions are unsound")
 
         frame += self.next_frame
+        self.contents.put(block, transitions, np.arange(self.next_key, self.next_key + count))
         self.next_key += count
-        slots = self.newest_slots(count)
-        self.transitions.put(slots, transitions)
-        self.tree.set(slots, masses)
+        self.tree.set(self.newest_slots(count), masses)
         self.blocks.append((self.next_key, Frames(self.next_frame, block.frame_count, block.frames)))
         self.next_frame += block.frame_count
         self._frame_bytes += len(block.frames)
@@ -71,7 +75,7 @@ class Store:
     def sample(
         self, batches: int, batch_size: int, beta: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Keys, transitions and importance weights, each [batches, batch_size] (Schaul et al. 2016).
+        """Keys, contents and importance weights, each [batches, batch_size] (Schaul et al. 2016).
 
         Each batch takes one sample from each of `batch_size` equal parts of the total mass.
         """
@@ -85,13 +89,14 @@ class Store:
         weights = (masses.min(1, keepdims=True) / masses).astype(np.float32) ** beta
         laps, newest_end = divmod(self.next_key, self.capacity)
         keys = slots + (laps - (slots >= newest_end)) * self.capacity
-        return keys, self.transitions.take(slots), weights
+        return keys, self.contents.take(keys, self.oldest_key), weights
 
     def update(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         """Evicted keys are ignored. Raises ValueError for an unsound priority, and then changes nothing."""
         masses = self._masses(priorities, len(keys))
-        live = (keys >= self.next_key - len(self)) & (keys < self.next_key)
-        self.tree.set(keys[live] % self.capacity, masses[live])
+        live = (keys >= self.oldest_key) & (keys < self.next_key)
+        keys, masses = self.contents.sharing(keys[live], masses[live], self.oldest_key)
+        self.tree.set(keys % self.capacity, masses)
 
     def frames_from(self, cursor: int) -> Iterator[Frames]:
         """The stored blocks whose frames start at `cursor` or later, oldest first."""

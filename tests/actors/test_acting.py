@@ -7,8 +7,8 @@ from rainbowx_agent import devices
 from rainbowx_agent.acting import ActingPolicy, Choice
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import TRANSITION, Roster
-from rigs import Roles
+from rainbowx_core.messages import Roster
+from rigs import TRANSITION, Roles
 
 FIVE_ARMS = {"run.preset": "classic", "env.kwargs.payouts": [0] * 5, "actor.block_steps": 64}
 
@@ -100,14 +100,14 @@ def test_bursts_repeat_one_legal_action_and_end_with_the_episode():
     policy, frames = ActingPolicy(roles.settings, roles.spec), np.zeros((4000, 16), np.uint8)
     frames[:, 9:11] = 1  # actions 1 and 2 are legal, and the choice of 0 marks a step outside any burst
     policy.begin(frames)
-    usual = Choice(np.zeros(4000, int), np.zeros(4000, int), None)
-    first, second = (policy.add_bursts(usual, chance, rng).actions for chance in (0.5, 0))
+    usual = Choice(*np.zeros((2, 4000, 1), int), None, None, None)
+    first, second = (policy.add_bursts(usual, chance, rng).actions[:, 0] for chance in (0.5, 0))
     np.testing.assert_allclose(np.bincount(first) / 4000, [0.5, 0.25, 0.25], atol=0.03)
     assert ((second == first) | (second == 0)).all()
     assert (second > 0).mean() == pytest.approx(0.5 * (1 - 6 / np.pi**2), abs=0.03)  # a length of 1 has 1 / ζ(2)
     frames[:, 10] = 0
     policy.observe(frames, ended=np.arange(4000) < 2000)
-    third = policy.add_bursts(usual, 0, rng).actions
+    third = policy.add_bursts(usual, 0, rng).actions[:, 0]
     assert not third[:2000].any() and set(third[2000:]) == {0, 1}
 
 

@@ -3,8 +3,7 @@ import numpy as np
 from gymnasium import spaces
 
 import toys
-from rainbowx_core.messages import TRANSITION
-from rigs import Roles
+from rigs import TRANSITION, Roles
 
 
 class Lock(gymnasium.Env):
@@ -37,4 +36,4 @@ def test_a_lock_is_opened_that_random_play_would_need_half_a_million_steps_for()
 
 
 def test_an_illegal_action_is_never_taken_though_it_is_untried():
-    assert set(transitions(toys.Masked, {}, 2)["action"]) == {0, 1, 2}  # the environment asserts legality
+    assert set(transitions(toys.Masked, {}, 2)["action"].flat) == {0, 1, 2}  # the environment asserts legality

@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
@@ -16,14 +15,9 @@ from rainbowx_agent.inputs.vectors import Standardised
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.spec import FrameBuffer
-from rigs import Roles, quick_train
+from rigs import Roles, exported, quick_train
 
 TWO = spaces.Discrete(2)
-
-
-def exported(result):
-    rainbowx.export_onnx(result, "policy.onnx")
-    return onnxruntime.InferenceSession("policy.onnx")
 
 
 @pytest.mark.parametrize("kind", toys.SIGNALS)
@@ -118,7 +112,11 @@ def test_an_observation_that_cannot_be_stored_exactly_is_refused(space, observat
         (spaces.Dict(note=spaces.Text(5)), TWO, "observation.note is Text"),
         (spaces.Discrete(10**9), TWO, "Declare it as a Box"),
         (spaces.Dict(), TWO, "no values"),
-        (TWO, spaces.MultiDiscrete([2, 2]), "only Discrete"),
+        (TWO, spaces.Tuple([TWO, TWO]), "Supported are Discrete, MultiDiscrete"),
+        (TWO, spaces.Box(0, np.inf, (2,)), "unbounded"),
+        (TWO, spaces.Box(0, np.finfo("f4").max, (2,)), "unbounded"),
+        (TWO, spaces.Box(0, 1, (0,)), "0 dimensions"),
+        (TWO, spaces.MultiDiscrete([2**40, 2]), "limit"),
         (TWO, spaces.Discrete(10**6), "limit"),
     ],
 )

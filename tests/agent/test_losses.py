@@ -6,6 +6,7 @@ import torch
 
 from rainbowx_agent.dense import Dense
 from rainbowx_agent.losses import categorical_loss, munchausen, project, quantile_loss, scalar_loss
+from rainbowx_core.actions import Branches
 from twins import naive_projection
 
 
@@ -46,7 +47,7 @@ def test_losses_by_hand():
     assert taken.grad.tolist() == [[-0.5, -0.5]]
     # With a unit of 2, tau is 0.06. An action 5 behind the best has its log-policy clipped at -2.
     # The two legal next actions tie, so the entropy is ln 2.
-    bonus, policy = munchausen(t([[5.0, 0, 0]]), t([1]), t([[1.0, -torch.inf, 1]]), t([0.5]), t(2.0))
+    bonus, policy = munchausen(t([[5.0, 0, 0]]), t([[1]]), t([[1.0, -torch.inf, 1]]), t([0.5]), t(2.0), Branches([3]))
     assert (bonus.item(), policy.tolist()) == (pytest.approx(0.9 * -2 + 0.5 * 0.06 * np.log(2)), [[0.5, 0, 0.5]])
 
 

@@ -7,8 +7,7 @@ import torch
 import rainbowx
 import toys
 from rainbowx import RainbowxError
-from rainbowx_core.messages import TRANSITION
-from rigs import Roles, Watch, quick_train
+from rigs import TRANSITION, Roles, Watch, quick_train
 
 
 def test_the_loss_decides_what_is_learnt_and_reports_its_metrics():
@@ -27,7 +26,7 @@ def test_an_actor_gives_the_priorities_of_that_loss():
     actor = roles.make("actor")
     roles.publish(actor.policy.network, updates=0)
     block = roles.block_from(actor)
-    actions = np.frombuffer(block.transitions, TRANSITION)["action"]
+    actions = np.frombuffer(block.transitions, TRANSITION)["action"][:, 0]
     legal = np.full(len(actions), 2)
     legal[1::2] += actions[::2]
     np.testing.assert_allclose(np.frombuffer(block.priorities, np.float32), (actions + 10 * legal) / 100, rtol=1e-6)

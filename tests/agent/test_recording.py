@@ -16,7 +16,7 @@ from rainbowx_learner.update import Update
 from rigs import Roles
 
 CASES = [
-    *((toys.Masked, {"agent.name": name}) for name in AGENTS),
+    *((toys.Masked, {"agent.name": name}) for name in AGENTS if name != "r2d2"),
     *((partial(toys.Signal, kind), {"env.frame_stack": 2}) for kind in ("nested", "codes", "scalar")),
     (partial(toys.Signal, "codes"), {"agent.convolutions": "impala", "agent.impala_width": 1}),
     ("CartPole-v1", {"env.statistics": "moments"}),
@@ -65,6 +65,23 @@ def test_replayed_updates_and_actions_equal_the_eager_ones(env, settings):
         for choice, layers in ((quiet, None), (policy.act(0, None, rows), twin.draw(generator.manual_seed(turn)))):
             np.testing.assert_allclose(choice.outputs, twin(inputs, layers), atol=1e-4)
     assert replayed._on_cpu.replays and all(each.replays for each in policy._passes.values())
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "btr"])
+def test_a_replayed_update_of_sequences_equals_the_eager_one(agent):
+    roles = Roles(toys.Lamps, {"agent.name": agent, "agent.memory": True, "learner.batch_size": 2})
+    replayed, eager = (Update(roles.settings, roles.spec, torch.device("cpu")) for _ in range(2))
+    eager.load_state(replayed.state())
+    for turn in range(3):
+        for update, step in ((replayed, replayed), (eager, eager.compute)):
+            torch.manual_seed(turn)
+            update.stacks[..., 0].random_(2)
+            update.states.normal_()
+            update.columns.random_(2)
+            step()
+        torch.testing.assert_close(replayed.priorities, eager.priorities, atol=1e-6, rtol=1e-5)
+        torch.testing.assert_close(replayed.state(), eager.state(), atol=1e-6, rtol=1e-5)
+    assert replayed._on_cpu.replays
 
 
 def test_a_function_whose_results_are_too_large_to_keep_is_called_each_time(monkeypatch):

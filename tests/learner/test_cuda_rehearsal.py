@@ -11,15 +11,17 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
 
 import toys
 from pretend_card import CPU, CUDA, NAME, Graph, pretend_card
 from rainbowx.prepare.asked import validate
 from rainbowx_agent.inputs import split_leaves
 from rainbowx_core import sizing
+from rainbowx_core.actions import Dimensions
 from rainbowx_core.heads import HEADS
-from rainbowx_core.messages import TRANSITION
 from rainbowx_core.presets import AGENTS, PRESETS, starting_point
+from rainbowx_core.records import transition_type
 from rainbowx_core.spec import Leaf, Spec
 from rainbowx_dashboard.live.views import read_state
 from rainbowx_learner.cache import make_cache
@@ -43,6 +45,12 @@ CASES += [
     pytest.param("grid", {"agent.distribution": head, "agent.munchausen": True}, MIXED, id=f"{head}-munchausen")
     for head in HEADS
     if head != "scalar"
+]
+WIDE = replace(MIXED, dimensions=Dimensions("MultiDiscrete", "int64", (3,), (0, 0, 0), (1, 1, 2))).binned(None)
+REMEMBERING = {"agent.memory": True, "actor.block_steps": 1, "replay.sequence_steps": 2, "replay.burn_in_steps": 1}
+CASES += [
+    pytest.param("grid", {"agent.name": name} | REMEMBERING, WIDE, id=f"{name}-memory-branches")
+    for name in ("rainbow", "btr")
 ]
 CASES += [
     pytest.param(name, {}, SCREEN if "env.frame_stack" in preset else MIXED, id=f"{name}-preset")
@@ -71,7 +79,7 @@ def test_a_replayed_update_equals_an_eager_one_bit_for_bit(preset, asked, spec, 
             update.stacks.random_(1, 4)
             update.columns.uniform_()
             update.learning_rate.fill_(1e-3 / (turn + 1))
-            transitions = np.zeros(1, TRANSITION)
+            transitions = np.zeros(1, transition_type(memory=True))
             transitions["reward"] = 10**turn
             scale.widen(transitions)
             for module, values in zip(
@@ -92,13 +100,21 @@ def test_a_replayed_update_equals_an_eager_one_bit_for_bit(preset, asked, spec, 
         (toys.Masked, "rainbow"),
         (toys.time_limited, "apex"),
         (partial(toys.Signal, "colour_last"), "dqn"),
+        (toys.time_limited, "r2d2"),
     ],
-    ids=["nested", "masked", "truncated", "tiled"],
+    ids=["nested", "masked", "truncated", "tiled", "memory"],
 )
 def test_a_whole_run_on_the_card_equals_one_on_the_cpu(env, agent):
     """Through the actor, the feed, the cache, the update, the broadcasts and the checkpoint."""
     settings = {"learner.precision": "float32", "actor.precision": "float32", "learner.batch_size": 8}
     settings |= {"replay.samples_per_insert": 1, "replay.capacity": 300, "agent.hidden": 16, "env.frame_stack": 2}
+    if agent == "r2d2":
+        settings |= {
+            "actor.block_steps": 2,
+            "replay.sequence_steps": 3,
+            "replay.burn_in_steps": 1,
+            "learner.batch_size": 2,
+        }
     quick_train(env, "cpu", 500, settings, agent=agent, device="cpu")
     with pretend_card():
         result = quick_train(env, "card", 500, settings | {"actor.device": "cuda"}, agent=agent)

@@ -13,12 +13,12 @@ import toys
 from rainbowx_actors.envs.atari import AtariVector
 from rainbowx_actors.envs.source import AtariGame
 from rainbowx_agent.network import Network
-from rainbowx_core.messages import TRANSITION, Reply, Request
+from rainbowx_core.messages import Reply, Request
 from rainbowx_core.pulse import Pulse
 from rainbowx_learner.feed import Feed
 from rainbowx_learner.update import Update
 from rainbowx_replay import service as service_module
-from rigs import Roles
+from rigs import TRANSITION, Roles
 
 CPU = torch.device("cpu")
 

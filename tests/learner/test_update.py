@@ -9,11 +9,10 @@ import torch
 import toys
 from rainbowx_agent.heads import in_units
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.messages import TRANSITION
 from rainbowx_learner import checkpoint
 from rainbowx_learner.update import Update
 from rainbowx_learner.value_scale import ValueScale
-from rigs import Roles
+from rigs import TRANSITION, Roles
 from twins import naive_projection
 
 CPU = torch.device("cpu")

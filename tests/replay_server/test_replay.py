@@ -7,11 +7,12 @@ from scipy import stats
 
 import toys
 from rainbowx_agent.network import Network
-from rainbowx_core.messages import TRANSITION, Block, Reply, Request
+from rainbowx_core.messages import Block, Reply, Request
+from rainbowx_replay.contents import Transitions
 from rainbowx_replay.limiter import RateLimiter
 from rainbowx_replay.store import Store
 from rainbowx_replay.sum_tree import SumTree
-from rigs import Roles
+from rigs import TRANSITION, Roles
 
 
 def block_of(priorities, first_reward=0):
@@ -47,7 +48,7 @@ def test_the_tree_finds_what_a_running_sum_finds_and_never_an_empty_slot(capacit
 
 def test_sampling_is_proportional_and_weights_undo_it():
     priorities = np.random.default_rng(0).uniform(0.1, 5, 50)
-    store = Store(80, alpha=0.6)
+    store = Store(Transitions(80, TRANSITION), alpha=0.6)
     store.insert(block_of(priorities))
     keys, transitions, weights = store.sample(2000, 16, 0.4, np.random.default_rng(1))
     chances, counts = priorities**0.6 / (priorities**0.6).sum(), np.bincount(keys.ravel(), minlength=50)
@@ -60,7 +61,7 @@ def test_sampling_is_proportional_and_weights_undo_it():
 
 @pytest.mark.parametrize(("capacity", "power"), [(100, 2), (50, 0), (30, 0)])
 def test_newer_steps_are_likelier_until_the_replay_is_full_and_the_weights_leave_that_be(capacity, power):
-    store = Store(capacity, alpha=1, recency=4)
+    store = Store(Transitions(capacity, TRANSITION), alpha=1, recency=4)
     for _ in range(5):
         store.insert(block_of(np.ones(10)))
     keys, _, weights = store.sample(4000, 16, 1, np.random.default_rng(1))
@@ -71,7 +72,7 @@ def test_newer_steps_are_likelier_until_the_replay_is_full_and_the_weights_leave
 
 
 def test_the_oldest_go_first_and_keys_never_repeat():
-    store, rng = Store(10, alpha=1), np.random.default_rng(0)
+    store, rng = Store(Transitions(10, TRANSITION), alpha=1), np.random.default_rng(0)
     for size in rng.integers(1, 8, 60):
         store.insert(block_of(np.ones(size), store.next_key))
         keys, transitions, _ = store.sample(1, 200, 1, rng)
@@ -81,7 +82,7 @@ def test_the_oldest_go_first_and_keys_never_repeat():
 
 
 def test_a_late_priority_changes_nothing():
-    store = Store(8, alpha=1)
+    store = Store(Transitions(8, TRANSITION), alpha=1)
     store.insert(block_of(np.ones(8)))
     keys = store.sample(1, 8, 1, np.random.default_rng(0))[0].ravel()
     store.insert(block_of(np.full(8, 2)))
@@ -91,7 +92,7 @@ def test_a_late_priority_changes_nothing():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -1])
 def test_unsound_priorities_are_refused(bad):
-    store = Store(8, alpha=1)
+    store = Store(Transitions(8, TRANSITION), alpha=1)
     store.insert(block_of([1, 1]))
     with pytest.raises(ValueError, match="priorities"):
         store.insert(block_of([1, bad]))
@@ -198,7 +199,7 @@ def test_the_limiter_owes_again_what_a_new_learner_lacks():
 
 def contents(store):
     slots = store.newest_slots(len(store))
-    transitions = store.transitions[slots]
+    transitions = store.contents.slots[slots]
     transitions["frame"] -= store.oldest_frame
     return transitions.tobytes(), store.tree.masses[slots].tobytes(), [frames.data for _, frames in store.blocks]
 

@@ -43,7 +43,7 @@ class AtariVector:
     def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Step:
         """The native environment always moves every game, whatever `rows` is."""
         self.pulse.beat(Call.STEP)
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        observations, rewards, terminated, truncated, info = self.env.step(actions[:, 0])
         self.pulse.beat()
         truncated = truncated & ~terminated
         life_lost = (info["lives"] < self._lives) & ~truncated

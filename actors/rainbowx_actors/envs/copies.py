@@ -53,7 +53,8 @@ class Copies:
     def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Step:
         frames, beat, rewards = self._frames, self.source.pulse.beat, np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
-        choices, call = (actions + self.spec.action_start).tolist(), Call.STEP
+        given, call = self.spec.in_space(actions), Call.STEP
+        choices = [given[row, ...] for row in range(self.count)] if self.spec.dimensions else given.tolist()
         infos: dict[int, dict[str, Any]] = {}
         with blame("The environment"):
             for row in range(self.count) if rows is None else rows:

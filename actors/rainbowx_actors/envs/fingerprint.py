@@ -21,6 +21,7 @@ def take_fingerprint(source: GymSource, spec: Spec, step_seconds: float) -> list
     steps = max((length for length in LENGTHS if length * step_seconds <= COPY_SECONDS), default=0)
     if not steps:
         return []
+    spec = spec.binned(None)  # agent.bins is no part of the environment
     deadline, first = time.monotonic() + PATIENCE_SECONDS, _play(source, spec, steps)
     agree = all(time.monotonic() < deadline and _play(source, spec, steps) == first for _ in range(COPIES - 1))
     return first if agree else []

@@ -16,18 +16,25 @@ def spec_of(observations: Space, actions: Space, settings: EnvSettings, known: S
     """`known` is that of the run, if it has begun. Otherwise the masks are left for `with_masks`."""
     with blame("The environment"):
         described = describe(observations, actions, settings.wrappers)
-    if known and replace(known, masked=False, mask_source="info") != described:
+    if known and replace(known, masked=False, mask_source="info") != described.binned(known.bins):
         raise RainbowxError("The environment's spaces differ from those that the run began with.")
     return known or described
 
 
 def with_masks(spec: Spec, first_info: dict[str, Any], has_method: bool) -> Spec:
     """As Gymnasium's own environments give them, or PettingZoo's and RLlib's, or those written for sb3-contrib."""
+    paths = [leaf.path for leaf in spec.leaves if leaf.path[:1] == (MASK,)]
     if MASK in first_info:
-        return replace(spec, masked=True)
-    if any(leaf.path == (MASK,) for leaf in spec.leaves):
-        return replace(spec, masked=True, mask_source="observation")
-    return replace(spec, masked=True, mask_source="method") if has_method else spec
+        spec = replace(spec, masked=True)
+    elif (MASK,) in paths:
+        spec = replace(spec, masked=True, mask_source="observation")
+    elif has_method:
+        spec = replace(spec, masked=True, mask_source="method")
+    elif paths and spec.dimensions:
+        raise RainbowxError(f"observation['{MASK}'] must be one array, with the dimensions' masks end to end.")
+    if spec.masked and spec.bins:
+        raise RainbowxError(f"The environment gives {spec.mask_name}, and a Box action has no values to mask.")
+    return spec
 
 
 class Frames:

@@ -61,7 +61,7 @@ class Pool:
         frames, idle = self._frames, self._idle
         self.source.pulse.beat(Call.STEP)
         with blame("The environment"):
-            result = self.env.step(actions + self.spec.action_start)
+            result = self.env.step(self.spec.in_space(actions))
             observations, rewards, terminated, truncated, info = read_pool_step(result, self.count)
             terminated, truncated = terminated & ~idle, truncated & ~terminated & ~idle
             ended, each = terminated | truncated, self._split(observations)

@@ -4,16 +4,18 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 from gymnasium import Space, spaces
 from msgspec.structs import replace
 
+from rainbowx_core.actions import Dimensions
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Wrapper
-from rainbowx_core.spec import Leaf, Spec
+from rainbowx_core.spec import MAX_ACTIONS, Leaf, Spec
 
-MAX_ACTIONS = 10_000
+LOOSEST_BOUND = 1e30  # beyond it, a bound is the dtype's own and stands for none
 MAX_CATEGORIES = 100_000  # in one leaf; each is an input of the network
 MAX_FRAME_BYTES = 16 * 2**20
 
@@ -26,20 +28,9 @@ class _Unsupported(RainbowxError):
 
 def describe(observation_space: Space, action_space: Space, wrappers: Sequence[str | Wrapper] = ()) -> Spec:
     """`wrappers` are those in use, which a remedy has to keep."""
-    if isinstance(action_space, spaces.Box):
-        raise RainbowxError(
-            f"The action space is continuous: {action_space}. Q-learning needs a Discrete one. "
-            "The wrapper gymnasium.wrappers:DiscretizeAction can make one (see env.wrappers)."
-        )
-    if not isinstance(action_space, spaces.Discrete):
-        raise RainbowxError(
-            f"The action space is {action_space}, and only Discrete is supported. "
-            "Number the combinations in a gymnasium.ActionWrapper."
-        )
-    if action_space.n > MAX_ACTIONS:
-        raise RainbowxError(f"There are {action_space.n:,} actions, and the limit is {MAX_ACTIONS:,}.")
+    spec = _of_actions(action_space)
     try:
-        spec = Spec(tuple(_leaves(observation_space, ())), int(action_space.n), int(action_space.start))
+        spec = replace(spec, leaves=tuple(_leaves(observation_space, ())))
     except _Unsupported as error:
         raise RainbowxError(f"{error}{_filter_remedy(observation_space, wrappers)}") from None
     if not spec.leaves:
@@ -47,6 +38,35 @@ def describe(observation_space: Space, action_space: Space, wrappers: Sequence[s
     if spec.frame_bytes > MAX_FRAME_BYTES:
         raise RainbowxError(f"An observation takes {spec.frame_bytes:,} bytes, and the limit is {MAX_FRAME_BYTES:,}.")
     return spec
+
+
+def _of_actions(space: Space) -> Spec:
+    if isinstance(space, spaces.Discrete):
+        if space.n > MAX_ACTIONS:
+            raise RainbowxError(f"There are {space.n:,} actions, and the limit is {MAX_ACTIONS:,}.")
+        return Spec((), int(space.n), int(space.start))
+    kind: Literal["MultiDiscrete", "MultiBinary", "Box"]
+    if isinstance(space, spaces.MultiDiscrete):
+        kind, low, high = "MultiDiscrete", space.start, space.start.astype(object) + space.nvec.astype(object) - 1
+    elif isinstance(space, spaces.MultiBinary):
+        kind, low, high = "MultiBinary", np.zeros(space.shape, int), np.ones(space.shape, int)
+    elif isinstance(space, spaces.Box):
+        kind, low, high = "Box", space.low + 0, space.high + 0  # booleans become numbers
+        if not (space.is_bounded() and (np.abs([low, high], dtype=float) < LOOSEST_BOUND).all()):
+            raise RainbowxError(
+                f"The action space is unbounded: {space}. Each dimension's values are spread between its bounds, so "
+                "declare the range that matters, as with gymnasium.wrappers:TransformAction."
+            )
+    else:
+        raise RainbowxError(
+            f"The action space is {space}. Supported are Discrete, MultiDiscrete, MultiBinary and a bounded Box. "
+            "Make one of those from it, in a gymnasium.ActionWrapper."
+        )
+    if not 0 < np.size(low) <= MAX_ACTIONS:
+        raise RainbowxError(f"The action has {np.size(low):,} dimensions. It needs from 1 to {MAX_ACTIONS:,}.")
+    lows, highs = (tuple(np.ravel(bounds).tolist()) for bounds in (low, high))
+    dimensions = Dimensions(kind, np.dtype(space.dtype).name, tuple(map(int, np.shape(low))), lows, highs)
+    return Spec((), 0, dimensions=dimensions).binned(None)
 
 
 def _filter_remedy(space: Space, wrappers: Sequence[str | Wrapper]) -> str:

@@ -50,7 +50,7 @@ class Vector(Protocol):
     def reset(self, rng: np.random.Generator) -> np.ndarray: ...
 
     def step(self, actions: np.ndarray, rows: Sequence[int] | None = None) -> Step:
-        """`actions` count from 0. With `rows`, only those environments need to move, and none needs to restart."""
+        """`actions` are [count, branches]. With `rows`, only those need to move, and none needs to restart."""
 
     def call(self, method: str, args: list[Any], kwargs: dict[str, Any]) -> None:
         """On each of the user's environments."""

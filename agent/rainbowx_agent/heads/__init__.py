@@ -68,6 +68,10 @@ class Head(nn.Module, ABC):
         """[batch, actions, atoms] averaged under a [batch, actions] policy, to [batch, atoms]."""
         return (outputs * policy[..., None]).sum(1)
 
+    def join(self, outputs: Tensor) -> Tensor:
+        """[batch, branches, atoms] for one value of each branch, to [batch, atoms] for that whole action."""
+        return outputs.mean(1) if outputs.shape[1] > 1 else outputs.squeeze(1)
+
     def draw_levels(self, batch: int) -> Tensor | None:
         """What a training pass is conditioned on, if anything. It is handed to `embed` and to the loss."""
         return None

@@ -79,6 +79,10 @@ class Categorical(Head):
     def mix(self, outputs: Tensor, policy: Tensor) -> Tensor:
         return (outputs.log_softmax(2) + policy.log()[..., None]).logsumexp(1)
 
+    def join(self, outputs: Tensor) -> Tensor:
+        """A mixture, whose mean is the mean of the branches'."""
+        return outputs.log_softmax(2).logsumexp(1) if outputs.shape[1] > 1 else super().join(outputs)
+
     def baseline(self) -> Tensor:
         return self.prior
 

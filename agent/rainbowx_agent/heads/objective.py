@@ -12,6 +12,7 @@ from rainbowx_agent.heads import Head
 from rainbowx_core.errors import RainbowxError, blame
 from rainbowx_core.imports import import_object
 from rainbowx_core.settings import AgentSettings
+from rainbowx_core.spec import Spec
 from rainbowx_core.user_metrics import MOST_NAMES
 
 
@@ -24,7 +25,7 @@ class LossBatch:
     bootstrap: Tensor  # [batch, atoms], for the action that is bootstrapped from
     reward: Tensor  # [batch], the discounted sum over the window
     discount: Tensor  # [batch], gamma^k, and 0 past a terminal state
-    action: Tensor  # [batch], counted from 0
+    action: Tensor  # [batch], counted from 0; [batch, dimensions] unless the space is Discrete
     outputs: Tensor  # [batch, actions, atoms]
     legal: Tensor | None = None  # [batch, actions], with masks
     levels: Tensor | None = None  # [batch, atoms], those that IQN drew
@@ -40,6 +41,11 @@ class LossBatch:
     def usual_loss(self) -> tuple[Tensor, Tensor]:
         """The head's own loss and priority."""
         return self.head.loss_and_priority(self.taken, self.bootstrap, self.reward, self.discount, self.levels)
+
+
+def as_given(actions: Tensor, spec: Spec) -> Tensor:
+    """[batch, branches] actions, as a loss is given them."""
+    return actions if spec.dimensions else actions[:, 0]
 
 
 class Scored(NamedTuple):

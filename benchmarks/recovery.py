@@ -38,7 +38,7 @@ def fill(folder):
         service.step(0)
         service.limiter.sampled += int(max(0, service.limiter.debt))
     service.close()
-    updates = service.limiter.sampled // run.settings.update_samples  # so that none are owed
+    updates = service.limiter.sampled // run.settings.learner.batch_size  # so that none are owed
     update = Update(run.settings, run.probe.spec, torch.device("cpu"))
     run.folder.write_checkpoint(checkpoint.dump(update, updates, service.env_steps))
     return replay.capacity, updates

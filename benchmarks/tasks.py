@@ -52,30 +52,25 @@ def minigrid_memory():
 
 
 class Dials(gymnasium.Env):
-    """Six dials of ten values. In each of ten steps a setting is shown, and each dial that matches it earns 1/60."""
+    """Six dials of ten values. One of the million settings is shown, and each dial that matches it earns 1/6."""
 
     observation_space = spaces.MultiDiscrete([10] * 6)
     action_space = spaces.MultiDiscrete([10] * 6)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.time = 0
-        return self.draw(), {}
+        self.shown = self.np_random.integers(self.observation_space.nvec)
+        return self.shown, {}
 
     def step(self, action):
-        reward, self.time = self.score(action) / 10, self.time + 1
-        return self.draw(), reward, self.time == 10, False, {}
-
-    def draw(self):
-        self.shown = self.np_random.integers(self.observation_space.nvec)
-        return self.shown
+        return self.shown, self.score(action), True, False, {}
 
     def score(self, action):
         return float(np.mean(action == self.shown))
 
 
 class Agree(Dials):
-    """Four dials of five values. A step earns only if all have one value, any but the one that is shown."""
+    """Four dials of five values. It earns 1 only if all have one value, any but the one that is shown."""
 
     observation_space = spaces.MultiDiscrete([5])
     action_space = spaces.MultiDiscrete([5] * 4)

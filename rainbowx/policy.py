@@ -124,7 +124,7 @@ class Policy:
             rewards = np.ravel(rewards)
             if rewards.dtype.kind not in "biuf" or len(rewards) != count or not np.isfinite(rewards).all():
                 raise RainbowxError(f"There must be one finite reward for each environment, not {rewards}.")
-            pasts[:, 1] = rewards
+            self.acting.layout.tell(pasts, rewards)
         return self.acting.layout.split(torch.from_numpy(pasts))
 
     @plain_torch()

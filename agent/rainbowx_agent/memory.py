@@ -40,6 +40,9 @@ class Pasts:
         rows[:, 0], rows[:, 1], rows[:, 2 : self.lead], rows[:, self.lead :] = 1, rewards, actions, states
         return rows
 
+    def tell(self, rows: np.ndarray, rewards: np.ndarray) -> None:
+        rows[:, 1] = rewards
+
     def split(self, rows: Tensor) -> Past:
         return Past(rows[:, : self.lead], rows[:, self.lead :])
 

@@ -1,5 +1,6 @@
 """The Q-network of every agent."""
 
+import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
@@ -136,6 +137,8 @@ class Network(nn.Module):
         features = features.float()
         streams = features.chunk(2, 1) if agent.dueling and not agent.linear else (features, features)
         outputs = layers[0](streams[0]).view(-1, self.spec.actions, head.atoms_per_pass)
+        if branches.count > 1:  # so that their mean starts and moves as widely as one branch would
+            outputs = outputs * math.sqrt(branches.count)
         if not agent.dueling:
             return head.join_passes(outputs + head.baseline())
         value = (layers[1](streams[1]) + head.baseline())[:, None, None]

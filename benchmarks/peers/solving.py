@@ -1,9 +1,10 @@
 """Trains one of Stable-Baselines3's or SBX's algorithms until it solves a task. This runs in their environments."""
 
-import ast
 import os
+import runpy
 import time
 from importlib.metadata import distribution
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+from torch import nn
 
 EVERY_STEPS = 2_500  # between tests, or a tenth of the steps so far
 # The Zoo has none for MinAtar. These are for dense networks, the only ones that both libraries have for small images.
@@ -68,18 +70,22 @@ def tuned(algorithm, env):
     """The settings of RL Baselines3 Zoo, with its `lin_` schedules and its policies' arguments spelt out."""
     if env.startswith("MinAtar/"):
         return MINATAR[algorithm] | {"policy": "MlpPolicy", "n_timesteps": 5_000_000}
-    file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{algorithm.lower()}.yml")
+    name, env = ("ppo_lstm", "CartPoleNoVel-v1") if algorithm == "RecurrentPPO" else (algorithm.lower(), env)
+    file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{name}.yml")
     settings = yaml.safe_load(file.read_text())[env]
     for key, value in settings.items():
         if str(value).startswith("lin_"):
             settings[key] = lambda left, first=float(value[4:]): left * first
         elif key == "policy_kwargs":
-            call = ast.parse(value, mode="eval").body
-            settings[key] = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
+            settings[key] = eval(value, {"nn": nn})  # the Zoo writes them in Python
     return settings
 
 
-def minatar_maker(env):
+def maker(env):
+    if env.startswith("tasks:"):
+        return runpy.run_path(Path(__file__).parent.parent / "tasks.py")[env.removeprefix("tasks:")]
+    if not env.startswith("MinAtar/"):
+        return env
     from minatar.gym import register_envs
 
     register_envs()
@@ -89,7 +95,7 @@ def minatar_maker(env):
 def solve(library, algorithm, env, goal, seed, most_seconds):
     settings, seed = tuned(algorithm, env), int(seed)
     steps, gamma = int(settings.pop("n_timesteps")), settings.get("gamma", 0.99)
-    make = minatar_maker(env) if env.startswith("MinAtar/") else env
+    make = maker(env)
     training, playing = make_vec_env(make, settings.pop("n_envs", 1), seed), make_vec_env(make, 10, seed + 1000)
     if settings.pop("normalize", False):
         training, playing = VecNormalize(training, gamma=gamma), VecNormalize(playing, training=False)

@@ -60,7 +60,7 @@ class Reply(Message, frozen=True):
     env_steps: int
     oldest_frame: int
     frames: list[Frames]
-    keys: bytes = b""  # int64 [batches, batch_size]
+    keys: bytes = b""  # int64 [batches, batch_items]
     transitions: bytes = b""  # Records.sampled
     weights: bytes = b""  # float32 importance weights
     episodes: int = 0

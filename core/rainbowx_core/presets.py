@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from rainbowx_core.settings import KEYS
+
 _ATARI: dict[str, Any] = {
     "env.frame_stack": 4,
     "env.clip_rewards": True,
@@ -273,13 +275,23 @@ _R2D2: dict[str, Any] = {
 }
 
 
-def _with_memory(values: dict[str, Any]) -> dict[str, Any]:
-    """Steps of one sequence are much alike, so an update takes more of them."""
-    return {
-        "agent.memory_units": max(64, values.get("agent.hidden", 128)),
-        "actor.block_steps": 8,
-        "learner.batch_size": 8,
-    }
+def _with_memory(values: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """Learning cannot reach back beyond a sequence, so they are long where frames are cheap.
+
+    The steps of one sequence are much alike, so an update takes four times as many, in two sequences or more.
+    The sizes that are not `asked` for fit those that are.
+    """
+    cheap = values["run.preset"] in ("classic", "shaped", "tabular", "grid")
+    own = _R2D2 if values["agent.name"] == "r2d2" else {"replay.sequence_steps": 256} if cheap else {}
+    given = {key: field.default for key, field in KEYS.items()} | values | own | asked
+    names = ("learner.batch_size", "replay.sequence_steps", "replay.burn_in_steps", "actor.block_steps")
+    batch, steps, burn_in, block = (int(float(given[name])) for name in names)
+    if "learner.batch_size" not in asked:
+        batch = steps * max(2, 4 * batch // steps)
+    elif "replay.sequence_steps" not in asked:
+        steps = max(size for size in range(1, max(1, min(steps, batch // 2)) + 1) if batch % size == 0)
+    sizes = batch, steps, burn_in, max(1, min(block, (burn_in + steps) // 2))
+    return own | dict(zip(names, sizes, strict=True)) | {"agent.memory_units": values.get("agent.hidden", 128)}
 
 
 def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
@@ -290,7 +302,7 @@ def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
     values = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
     if asked.get("agent.memory", values["agent.memory"]):
-        values |= _with_memory(values) | (_R2D2 if agent == "r2d2" else {})
+        values |= _with_memory(values, asked)
     if "agent.gamma" in asked:  # it holds from the start
         values.pop("agent.gamma_steps", None)
     chosen = values | asked

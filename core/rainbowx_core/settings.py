@@ -176,8 +176,8 @@ class ReplaySettings(Section):
     alpha: Share = setting(0.5, "Sampling is proportional to priority to this power.")
     beta: Share = setting(1.0, "Exponent of the importance weights. Below 1, Q-values lean toward rare surprises.")
     beta_steps: CountOrZero = setting(0, "Steps over which beta rises to 1; 0 keeps it fixed.")
-    sequence_steps: Count = setting(32, "With memory, the steps of a sequence that are trained on.", le=4096)
-    burn_in_steps: CountOrZero = setting(8, "Steps before those, which only refresh the stored state.", le=4096)
+    sequence_steps: Count = setting(64, "With memory, the steps of a sequence that are trained on.", le=4096)
+    burn_in_steps: CountOrZero = setting(16, "Steps before those, which only refresh the stored state.", le=4096)
     recency: float = setting(
         0.0, "Until the replay is full, newer steps are likelier, as their rank to this power at first.", ge=0, le=10
     )
@@ -189,7 +189,7 @@ class LearnerSettings(Section):
         "auto", "`auto` is bfloat16 on a GPU, and for wide networks on a CPU, where the hardware has it."
     )
     threads: Count = setting(1, "CPU threads. The default follows from the machine and the network.", le=1024)
-    batch_size: Count = setting(128, "Samples per update, or with memory, sequences.", le=65536)
+    batch_size: Count = setting(128, "Samples per update. With memory, they come in whole sequences.", le=65536)
     batches_per_request: Count = setting(8, "Batches fetched from the replay service at a time.", le=256)
     learning_rate: Positive = setting(1e-3, "Adam's step size.")
     learning_rate_steps: CountOrZero = setting(0, "Steps over which the step size falls to a tenth; 0 keeps it fixed.")
@@ -206,7 +206,6 @@ class LearnerSettings(Section):
 
     @property
     def request_size(self) -> int:
-        """In transitions, or with memory in sequences."""
         return self.batch_size * self.batches_per_request
 
 
@@ -258,6 +257,11 @@ class Settings(Section):
                 f"one block, actor.envs × actor.block_steps ({self.actor.block_size:,}), "
                 f"is above replay.capacity ({capacity:,})"
             )
+        if self.agent.memory and self.learner.batch_size % self.replay.sequence_steps:
+            raise ValueError(
+                f"with memory, learner.batch_size ({self.learner.batch_size:,}) must be a multiple of "
+                f"replay.sequence_steps ({self.replay.sequence_steps:,})"
+            )
         length = self.replay.burn_in_steps + self.replay.sequence_steps
         if self.agent.memory and length < 2 * self.actor.block_steps:  # each truncated episode adds a frame
             raise ValueError(
@@ -271,9 +275,9 @@ class Settings(Section):
         return self
 
     @property
-    def update_samples(self) -> int:
-        """The steps that one update trains on."""
-        return self.learner.batch_size * (self.replay.sequence_steps if self.agent.memory else 1)
+    def batch_items(self) -> int:
+        """What is sampled for one update: transitions, or with memory sequences."""
+        return self.learner.batch_size // (self.replay.sequence_steps if self.agent.memory else 1)
 
     @property
     def sequence_frames(self) -> int:

@@ -62,9 +62,8 @@ def cache_bytes(settings: Settings, spec: Spec, atari: bool) -> int:
 def reply_bytes(settings: Settings, spec: Spec, compressed_frame_bytes: float) -> float:
     """The largest reply to a learner: a full page, and batches."""
     frames = max(block_frames(settings), min(PAGE_BYTES // spec.frame_bytes, ring_frames(settings)))
-    return frames * compressed_frame_bytes + settings.learner.request_size * (
-        Records(settings, spec).sampled.itemsize + 12
-    )
+    items = settings.batch_items * settings.learner.batches_per_request
+    return frames * compressed_frame_bytes + items * (Records(settings, spec).sampled.itemsize + 12)
 
 
 def service_bytes(settings: Settings, spec: Spec, compressed_frame_bytes: float) -> float:

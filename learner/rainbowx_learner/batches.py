@@ -26,7 +26,7 @@ class Layout:
         self.settings = settings
         self.memory = settings.agent.memory
         self.branches = spec.branches.count
-        self.rows = settings.learner.batch_size * (settings.sequence_frames if self.memory else 1)
+        self.rows = settings.batch_items * (settings.sequence_frames if self.memory else 1)
         # All states and then all bootstrap states. In a sequence, a state is both.
         self.stacks = (1 if self.memory else 2, self.rows, settings.env.frame_stack)
         self.columns = (self.branches + 3 + (self.branches + 3 if self.memory else 0), self.rows)
@@ -38,7 +38,7 @@ class Layout:
     def arrange(
         self, sampled: np.ndarray, weights: np.ndarray, env_steps: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """From [batches, batch_size] items. For each batch: the rows' records, the frames' addresses, the columns."""
+        """From [batches, batch_items]. For each batch: the rows' records, the frames' addresses, the columns."""
         agent, batches = self.settings.agent, len(sampled)
         records = sampled["steps"].swapaxes(1, 2).reshape(batches, -1) if self.memory else sampled
         if (gamma := agent.gamma_at(env_steps)) != agent.gamma:  # a window's own few rewards keep their weights

@@ -32,8 +32,8 @@ class Batches:
     transitions: np.ndarray  # [batches, rows]
     places: Tensor  # [batches, frames] in the ring, as Layout.stacks has them
     columns: Tensor  # [batches, *Layout.columns]
-    states: Tensor | None  # with memory, [batches, batch_size, units]
-    priorities: Tensor  # [batches, batch_size], for the learner to fill in
+    states: Tensor | None  # with memory, [batches, batch_items, units]
+    priorities: Tensor  # [batches, batch_items], for the learner to fill in
 
 
 class Feed:
@@ -72,7 +72,7 @@ class Feed:
             if time.monotonic() >= self._ask_again_at:  # the request or its reply may be lost
                 self._ask()
             return None
-        size = self.settings.learner.request_size if reply.keys else 0
+        size = self.settings.batch_items * self.settings.learner.batches_per_request if reply.keys else 0
         lengths = (len(reply.keys) / 8, len(reply.transitions) / self.sampled.itemsize, len(reply.weights) / 4)
         if reply.number != self._request.number or lengths != (size, size, size):
             self.channel.dropped += 1
@@ -125,7 +125,7 @@ class Feed:
         self._ask_again_at = time.monotonic() + RETRY_SECONDS
 
     def _batches(self, reply: Reply) -> Batches:
-        sampled = np.frombuffer(reply.transitions, self.sampled).reshape(-1, self.settings.learner.batch_size)
+        sampled = np.frombuffer(reply.transitions, self.sampled).reshape(-1, self.settings.batch_items)
         weights = np.frombuffer(reply.weights, np.float32).reshape(sampled.shape)
         transitions, addresses, columns = self.layout.arrange(sampled, weights, reply.env_steps)
         states = upload(torch.from_numpy(sampled["state"].copy()), self.device) if self.layout.memory else None

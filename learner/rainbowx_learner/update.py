@@ -56,7 +56,7 @@ class Update:
         self.adam_steps = [torch.zeros((), device=device) for _ in self.parameters]
         self.learning_rate = torch.tensor(settings.learner.learning_rate, device=device)
 
-        self.layout, size = Layout(settings, spec), settings.learner.batch_size
+        self.layout, size = Layout(settings, spec), settings.batch_items
         self.stacks = torch.zeros(*self.layout.stacks, row_bytes(spec), dtype=torch.uint8, device=device)
         self.columns = torch.zeros(self.layout.columns, device=device)
         self.states = torch.zeros(size, settings.agent.memory_units if settings.agent.memory else 0, device=device)

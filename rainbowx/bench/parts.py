@@ -67,7 +67,8 @@ def service_alone(rig: Rig, seconds: float, capacity: int) -> dict[str, Any]:
     while len(service.store) < capacity:
         insert()
     inserts = per_second(insert, seconds / 4)
-    priorities = np.random.default_rng(0).lognormal(size=rig.settings.learner.request_size).astype(np.float32).tobytes()
+    items = rig.settings.batch_items * rig.settings.learner.batches_per_request
+    priorities = np.random.default_rng(0).lognormal(size=items).astype(np.float32).tobytes()
     request = Request(0, service.id, service.store.next_frame)
 
     def sample() -> float:
@@ -102,7 +103,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
             for places in batches.places:
                 feed.ring.gather(places, out=stacks)
             batches.priorities.uniform_(0.1, 2)
-            return len(batches.places) * settings.update_samples
+            return len(batches.places) * settings.learner.batch_size
 
         while not sample():  # the cache is being filled
             pass
@@ -122,7 +123,7 @@ def _across_processes(rig: Rig, seconds: float) -> dict[str, Any]:
 
 def learner(rig: Rig, seconds: float) -> dict[str, Any]:
     """Fed by the real service while blocks stream in at the run's ratio, and then on data that is already in place."""
-    size, ratio = rig.settings.update_samples, rig.settings.replay.samples_per_insert
+    size, ratio = rig.settings.learner.batch_size, rig.settings.replay.samples_per_insert
     blocks, sent = rig.blocks(), 0
     with rig.full_replay() as (channel, check):
         torch.set_num_threads(rig.settings.learner.threads)
@@ -148,7 +149,7 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
     return {
         "device": rig.run.hardware.device.card or "cpu",
         "precision": "bfloat16" if role.update.bf16 else "float32",
-        "batch_size": rig.settings.learner.batch_size,
+        "batch_size": size,
         "samples_per_second": fed,
         "updates_per_second": fed / size,
         "inserts_per_second": fed * sent / (role.updates * size),

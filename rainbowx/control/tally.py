@@ -158,7 +158,11 @@ class Tally:
         ]
         for name in ("env_steps", "episodes", "updates", "replay_size"):
             row[name] = int(row[name])
-        inserts, updates, batch_size = rate("replay", "inserts"), rate("learner", "updates"), settings.update_samples
+        inserts, updates, batch_size = (
+            rate("replay", "inserts"),
+            rate("learner", "updates"),
+            settings.learner.batch_size,
+        )
         row |= {
             "wall_seconds": wall_seconds,
             "samples": self.ledger.samples_after(int(row["updates"]), batch_size),

@@ -26,7 +26,7 @@ _FIXED = [
     (NETWORK_KEYS, "the weights depend on it", False),
 ]
 _SCORING = ("eval.epsilon", "eval.max_episode_steps")
-_PACE = ("learner.batch_size", "replay.samples_per_insert", "replay.min_size", "replay.sequence_steps")
+_PACE = ("learner.batch_size", "replay.samples_per_insert", "replay.min_size")
 
 
 def _warm_start_advice(folder: RunFolder) -> str:

@@ -89,6 +89,8 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
     values = starting_point(preset, asked)
     if not has_image:
         values.pop("agent.convolutions", None)
+    if probe.spec.branches.count > 1:  # it tries each branch's values, and bursts must try their combinations
+        values.pop("agent.novelty", None)
     if probe.spec.bins:
         values["agent.bins"] = probe.spec.bins
     elif asked.get("agent.bins"):

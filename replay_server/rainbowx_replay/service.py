@@ -28,8 +28,7 @@ class ReplayService(Role):
         records, agent = Records(settings, self.spec), settings.agent
         contents = Sequences(settings, records) if agent.memory else Transitions(replay.capacity, records.transition)
         self.store = Store(contents, replay.alpha if agent.prioritized else 0.0, replay.recency)
-        self._request_samples = settings.update_samples * settings.learner.batches_per_request
-        sizes = settings.actor.block_size, self._request_samples
+        sizes = settings.actor.block_size, settings.learner.request_size
         self.limiter = RateLimiter(replay.samples_per_insert, replay.min_size, *sizes, since=plan.ledger.env_steps)
         self.snapshot = Snapshot(snapshot, self.store) if snapshot and settings.checkpoint.replay else None
         counts = self.snapshot.restore(self.warn) if self.snapshot else Counts()
@@ -113,7 +112,7 @@ class ReplayService(Role):
         self.waiting = request
         self._learner_updates = request.updates
         batches = request.updates + request.held - self.plan.ledger.updates
-        self.limiter.sampled = batches * self.settings.update_samples
+        self.limiter.sampled = batches * self.settings.learner.batch_size
         if request.replay == self.id:
             self.store.update(np.frombuffer(request.keys, np.int64), np.frombuffer(request.priorities, np.float32))
 
@@ -147,8 +146,8 @@ class ReplayService(Role):
     def _sample(self) -> dict[str, bytes]:
         replay, learner = self.settings.replay, self.settings.learner
         beta = ramp(replay.beta, 1.0, self.env_steps, replay.beta_steps)
-        arrays = self.store.sample(learner.batches_per_request, learner.batch_size, beta, self.rng)
-        self.limiter.sampled += self._request_samples
+        arrays = self.store.sample(learner.batches_per_request, self.settings.batch_items, beta, self.rng)
+        self.limiter.sampled += learner.request_size
         self.gauges["sample_age"] = self.store.next_key - float(arrays[0].mean())
         return {name: array.tobytes() for name, array in zip(("keys", "transitions", "weights"), arrays, strict=True)}
 

@@ -16,7 +16,7 @@ from rainbowx_learner.update import Update
 from rigs import Roles
 
 CASES = [
-    *((toys.Masked, {"agent.name": name}) for name in AGENTS if name != "r2d2"),
+    *((toys.Masked, {"agent.name": name}) for name, agent in AGENTS.items() if not agent["agent.memory"]),
     *((partial(toys.Signal, kind), {"env.frame_stack": 2}) for kind in ("nested", "codes", "scalar")),
     (partial(toys.Signal, "codes"), {"agent.convolutions": "impala", "agent.impala_width": 1}),
     ("CartPole-v1", {"env.statistics": "moments"}),
@@ -69,7 +69,7 @@ def test_replayed_updates_and_actions_equal_the_eager_ones(env, settings):
 
 @pytest.mark.parametrize("agent", ["rainbow", "btr"])
 def test_a_replayed_update_of_sequences_equals_the_eager_one(agent):
-    roles = Roles(toys.Lamps, {"agent.name": agent, "agent.memory": True, "learner.batch_size": 2})
+    roles = Roles(toys.Lamps, {"agent.name": agent, "agent.memory": True, "learner.batch_size": 24})
     replayed, eager = (Update(roles.settings, roles.spec, torch.device("cpu")) for _ in range(2))
     eager.load_state(replayed.state())
     for turn in range(3):

@@ -15,7 +15,7 @@ from rainbowx_learner.cache import memory
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
 from rainbowx_learner.update import Update
-from rigs import RAINBOWX, ROOT, quick_train, sets
+from rigs import RAINBOWX, ROOT, Roles, quick_train, sets
 
 pytestmark = pytest.mark.usefixtures("gpu")
 HAS_CARD = torch.cuda.is_available()  # a pretend one says so too, later
@@ -30,7 +30,7 @@ def beside_an_eager_twin(captured):
     eager.load_state(captured.state())
     eager.stacks.copy_(captured.stacks)
     for _ in range(3):
-        captured.columns[1].normal_()
+        captured.layout.split(captured.columns).reward.normal_()
         eager.columns.copy_(captured.columns)
         captured()
         eager.compute()
@@ -41,6 +41,16 @@ def beside_an_eager_twin(captured):
 @pytest.mark.parametrize("switches", [{}, {"agent.distribution": "categorical"}, {"agent.munchausen": True}], ids=str)
 def test_the_captured_update_equals_the_eager_one(precision, switches):
     captured = filled_update({"agent.noisy": False, "learner.precision": precision} | switches, CUDA)
+    for eager in beside_an_eager_twin(captured):
+        torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
+    torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)
+
+
+def test_so_it_does_with_memory_and_branches():
+    roles = Roles(toys.Lamps, {"agent.memory": True, "agent.noisy": False, "learner.batch_size": 32})
+    captured = Update(roles.settings, roles.spec, CUDA)
+    captured.stacks[..., 0].random_(2)
+    captured.columns.random_(2)
     for eager in beside_an_eager_twin(captured):
         torch.testing.assert_close(captured.priorities, eager.priorities, atol=1e-3, rtol=1e-2)
     torch.testing.assert_close(captured.state(), eager.state(), atol=1e-4, rtol=1e-2)

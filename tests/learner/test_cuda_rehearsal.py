@@ -47,9 +47,8 @@ CASES += [
     if head != "scalar"
 ]
 WIDE = replace(MIXED, dimensions=Dimensions("MultiDiscrete", "int64", (3,), (0, 0, 0), (1, 1, 2))).binned(None)
-REMEMBERING = {"agent.memory": True, "actor.block_steps": 1, "replay.sequence_steps": 2, "replay.burn_in_steps": 1}
 CASES += [
-    pytest.param("grid", {"agent.name": name} | REMEMBERING, WIDE, id=f"{name}-memory-branches")
+    pytest.param("grid", {"agent.name": name, "agent.memory": True}, WIDE, id=f"{name}-memory-branches")
     for name in ("rainbow", "btr")
 ]
 CASES += [
@@ -108,13 +107,6 @@ def test_a_whole_run_on_the_card_equals_one_on_the_cpu(env, agent):
     """Through the actor, the feed, the cache, the update, the broadcasts and the checkpoint."""
     settings = {"learner.precision": "float32", "actor.precision": "float32", "learner.batch_size": 8}
     settings |= {"replay.samples_per_insert": 1, "replay.capacity": 300, "agent.hidden": 16, "env.frame_stack": 2}
-    if agent == "r2d2":
-        settings |= {
-            "actor.block_steps": 2,
-            "replay.sequence_steps": 3,
-            "replay.burn_in_steps": 1,
-            "learner.batch_size": 2,
-        }
     quick_train(env, "cpu", 500, settings, agent=agent, device="cpu")
     with pretend_card():
         result = quick_train(env, "card", 500, settings | {"actor.device": "cuda"}, agent=agent)

@@ -117,7 +117,7 @@ def test_states_and_targets_equal_those_of_whole_episodes(
     capacity = 18 * block_steps + 1
     settings = {"agent.n_step": n, "env.frame_stack": stack, "actor.block_steps": block_steps}
     settings |= {"replay.sequence_steps": trained, "replay.burn_in_steps": burn_in, "replay.capacity": capacity}
-    settings |= {"learner.batch_size": capacity}  # one from each stratum is every sequence
+    settings |= {"learner.batch_size": capacity * trained}  # one from each stratum is every sequence
     line = Pipeline(tmp_path, lengths, settings, *([lambda make: SyncVectorEnv([make] * 3)] if pooled else []))
     roles, update, log, network = line.roles, line.update, line.log, line.update.online
     actors, seen, longest = [roles.make("actor", index) for index in range(2)], set(), 0
@@ -156,7 +156,7 @@ def test_states_and_targets_equal_those_of_whole_episodes(
 def test_the_loss_and_the_priorities_are_r2d2s(tmp_path, monkeypatch):
     monkeypatch.setattr("rainbowx_actors.actor.UNTOLD_SHARE", 0)
     settings = {"agent.n_step": 2, "actor.block_steps": 3, "replay.sequence_steps": 6, "replay.burn_in_steps": 3}
-    line = Pipeline(tmp_path, (2, 9, 14), settings | {"learner.batch_size": 7, "replay.alpha": 1})
+    line = Pipeline(tmp_path, (2, 9, 14), settings | {"learner.batch_size": 42, "replay.alpha": 1})
     roles, update, actor = line.roles, line.update, line.roles.make("actor")
     for _ in range(5):
         line.service._insert(roles.block_from(actor))

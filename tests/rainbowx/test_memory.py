@@ -11,7 +11,7 @@ import toys
 from rainbowx_core.errors import RainbowxError
 from rigs import Roles, exported, quick_train
 
-SHORT = {"actor.block_steps": 4, "replay.sequence_steps": 8, "replay.burn_in_steps": 4, "learner.batch_size": 8}
+SHORT = {"actor.block_steps": 4, "replay.sequence_steps": 8, "replay.burn_in_steps": 4, "learner.batch_size": 64}
 MEMORY = SHORT | {"agent.memory": True, "agent.hidden": 32}
 
 
@@ -87,7 +87,12 @@ def test_a_reward_that_never_varied_need_not_be_told():
 
 
 @pytest.mark.parametrize(
-    ("env", "agent"), [(toys.Masked, "linear"), (partial(toys.Signal, "nested"), "iqn"), (partial(toys.Signal, "colour_last"), "rainbow")]
+    ("env", "agent"),
+    [
+        (toys.Masked, "linear"),
+        (partial(toys.Signal, "nested"), "iqn"),
+        (partial(toys.Signal, "colour_last"), "rainbow"),
+    ],
 )
 def test_any_agent_takes_memory(env, agent):
     settings = SHORT | {"agent.memory": True, "replay.samples_per_insert": 1, "replay.capacity": 500}
@@ -101,9 +106,26 @@ def test_any_agent_takes_memory(env, agent):
     ("settings", "message"),
     [
         ({"replay.sequence_steps": 8}, "no effect, because agent.memory is false"),
+        ({"agent.memory": True, "replay.sequence_steps": 10, "learner.batch_size": 32}, "must be a multiple"),
         ({"agent.memory": True, "actor.block_steps": 500}, r"at least twice actor\.block_steps"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(settings, message):
     with pytest.raises(RainbowxError, match=message):
         Roles(toys.Recall, settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "sizes"),
+    [
+        ({}, (512, 256, 16)),
+        ({"agent.name": "r2d2"}, (480, 80, 40)),
+        ({"agent.name": "r2d2", "learner.batch_size": 32}, (32, 16, 28)),
+        ({"learner.batch_size": 640}, (640, 160, 16)),
+        ({"learner.batch_size": 1}, (1, 1, 8)),
+        ({"replay.sequence_steps": "1e3"}, (2000, 1000, 16)),
+    ],
+)
+def test_the_sizes_that_are_not_asked_for_fit_those_that_are(settings, sizes):
+    found = Roles("CartPole-v1", {"agent.memory": True} | settings).settings
+    assert (found.learner.batch_size, found.replay.sequence_steps, found.actor.block_steps) == sizes

@@ -1,4 +1,4 @@
-"""Steps and seconds until tasks that need memory or several dimensions are solved, in serial runs.
+"""Steps and processor time until tasks that need memory or several dimensions are solved, in serial runs.
 
 Usage: abilities.py [gru | forgetful] [TASK]... `gru` puts a GRU in the place of the core, and `forgetful` has none.
 RepeatFirst needs `pip install popgym`.
@@ -15,7 +15,7 @@ import torch
 import rainbowx
 from rainbowx_agent import memory, network
 
-SEEDS, MOST_MINUTES = (100, 101, 102), 1
+SEEDS, MOST_STEPS = (100, 101, 102), 100_000
 REMEMBERED = {
     "cue-10": (partial(tasks.Cue, 10), 0.95),
     "cue-50": (partial(tasks.Cue, 50), 0.95),
@@ -44,11 +44,11 @@ def attempt(name, seed):
     make, goal = TASKS[name]
     forgetful = "forgetful" in sys.argv
     settings = {"agent.memory": name in REMEMBERED and not forgetful}
-    limits = {"steps": 10_000} if forgetful else {"until_return": goal, "minutes": MOST_MINUTES}
+    limits = {"steps": 10_000} if forgetful else {"until_return": goal, "steps": MOST_STEPS}
     with tempfile.TemporaryDirectory() as out:
-        start = time.monotonic()
+        start = time.process_time()
         run = rainbowx.train(make, out=out, seed=seed, settings=settings, serial=True, quiet=True, port=0, **limits)
-        seconds = time.monotonic() - start
+        seconds = time.process_time() - start
         score = rainbowx.evaluate(out, env=make, episodes=200, seed=1)["mean_return"]
     return f"{score:.3g} at {run.env_steps / 1000:.0f}k, {seconds:.0f} s"
 

@@ -205,7 +205,7 @@ def test_ale_gives_the_true_last_frame_of_a_truncated_game():
     for envs in (short, long):
         envs.reset(np.random.default_rng(0))
     while True:
-        step, twin = (envs.step(np.array([2])) for envs in (short, long))
+        step, twin = (envs.step(np.array([[2]])) for envs in (short, long))
         if step.truncated[0]:
             break
         assert (step.frames == twin.frames).all()

@@ -90,7 +90,7 @@ def test_a_resume_derives_again_only_what_followed_from_the_hardware(monkeypatch
     with monkeypatch.context() as small:
         small.setattr(machine, "available_memory", lambda: 10**9)
         small.setattr("rainbowx.launch.execute.run_to_end", lambda *arguments: 1 / 0)
-        small.setattr("rainbowx_core.sizing.service_bytes", lambda settings, _: settings.replay.capacity * 10**4)
+        small.setattr("rainbowx_core.sizing.service_bytes", lambda settings, *_: settings.replay.capacity * 10**4)
         with pytest.raises(ZeroDivisionError):  # the folder is made, and no worker need start
             rainbowx.train("toys:Bandit-v0", out="run", settings={"env.kwargs.seconds": 0.02}, quiet=True)
     first = RunFolder("run").read_start()[0]

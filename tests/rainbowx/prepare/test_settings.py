@@ -145,7 +145,7 @@ def test_a_runs_config_is_taken_back_and_yields_to_a_named_agent():
         ([], {"env": "LunarLander-v2"}, "Did you mean 'LunarLander-v3'"),
         ([], {"env": "Pong"}, "Did you mean 'pong'"),
         ([], {"env": "nowhere:Thing-v0"}, "No module named 'nowhere'"),
-        ([], {"env": "Pendulum-v1"}, "continuous"),
+        (["agent.bins=20000"], {"env": "Pendulum-v1"}, "20,000 values in all"),
         (["agent.gama=0.9"], {}, "Did you mean 'agent.gamma'"),
         (["batch_size=9"], {}, "Did you mean 'learner.batch_size'"),
         (["agent.name=rainbo"], {}, "Did you mean 'rainbow'"),

@@ -150,7 +150,7 @@ class BlockBuilder:
         """Of each step's frame, among those of the block."""
         truncated = self.columns["truncated"]
         final_frames_before = truncated.cumsum().reshape(truncated.shape) - truncated
-        envs, steps = np.indices(truncated.shape, sparse=True)
+        envs, steps = np.arange(len(truncated))[:, None], np.arange(truncated.shape[1])
         return envs * self.frames.shape[1] + self.lead + steps + final_frames_before
 
     def _transitions(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

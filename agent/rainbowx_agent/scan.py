@@ -40,7 +40,7 @@ class _Scan(torch.autograd.Function):
         return states
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         keep, states, first = context.saved_tensors
         total = _sweep(keep.roll(-1, 0).flip(0), gradient.flip(0)).flip(0)
         return total * torch.cat([first[None], states[:-1]]), total, None

@@ -1,34 +1,22 @@
 """One gradient step. The same function runs as a captured graph on a GPU, and recorded or eagerly on a CPU."""
 
 import copy
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from rainbowx_agent.heads.objective import LossBatch, as_given, make_objective
-from rainbowx_agent.losses import munchausen, sequence_priorities
-from rainbowx_agent.memory import Past
-from rainbowx_agent.network import Draw, Network
+from rainbowx_agent.heads.objective import make_objective
+from rainbowx_agent.losses import sequence_priorities
+from rainbowx_agent.network import Network
 from rainbowx_agent.recording import Recorded
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.settings import Settings
 from rainbowx_core.sizing import row_bytes
 from rainbowx_core.spec import Spec
 from rainbowx_core.user_metrics import MOST_NAMES
-from rainbowx_learner.batches import Columns, Layout
-
-
-class _Passes(NamedTuple):
-    """What the networks make of each row. All but `legal` are [rows, actions, atoms]."""
-
-    outputs: Tensor  # the online network's, with gradients
-    levels: Tensor | None
-    values: Tensor  # the target network's, at the bootstrap state
-    choices: Tensor  # those that pick the action there
-    legal: Tensor | None  # there
-    present: Tensor | None  # the target network's at the state itself, for Munchausen
+from rainbowx_learner.batches import Layout
+from rainbowx_learner.passes import Passes
 
 
 class Update:
@@ -49,6 +37,7 @@ class Update:
         if self.average:
             self.networks["average"] = self.average
         self.online.train()
+        self._passes = Passes(self.online, self.target, self.bf16)
 
         self.parameters = {name: tensor for name, tensor in self.online.named_parameters() if tensor.requires_grad}
         self.first_moments = [torch.zeros_like(tensor) for tensor in self.parameters.values()]
@@ -75,29 +64,20 @@ class Update:
         return self._graph.replay()
 
     def compute(self) -> None:
-        online, columns, memory = self.online, self.layout.split(self.columns), self.settings.agent.memory
-        noisy = online.draw(bf16=self.bf16)  # one draw serves both of the online network's passes
-        inputs = online.prepare_frames(self.stacks[0], self.bf16)
-        passes = self._along_sequences(noisy, inputs, columns) if memory else self._over_pairs(noisy, inputs)
-        action, legal = columns.action.long(), self.spec.legal(self.stacks[0, :, -1])
-        reward, bootstrap = self._bootstrap(passes, columns, action, legal)
-        taken, action = online.select(passes.outputs, action), as_given(action, self.spec)
-        losses, priorities, metrics = self.objective(
-            LossBatch(
-                online.head, taken, bootstrap, reward, columns.discount, action, passes.outputs, legal, passes.levels
-            )
-        )
+        columns = self.layout.split(self.columns)
+        batch = self._passes.loss_batch(self.stacks, columns, self.states)
+        losses, priorities, metrics = self.objective(batch)
         loss = (losses * columns.weight).mean()
         loss.backward()
         with torch.no_grad():
             self._descend()
-            if memory:
+            if self.settings.agent.memory:
                 in_time = (-1, len(self.priorities))
                 priorities = sequence_priorities(priorities.view(in_time), columns.weight.view(in_time) > 0)
             self.priorities.copy_(priorities)
             self.loss.copy_(loss)
-            self.taken.copy_(taken)
-            self.bootstrap.copy_(bootstrap)
+            self.taken.copy_(batch.taken)
+            self.bootstrap.copy_(batch.bootstrap)
             for name, value in metrics.items():
                 if name not in self.metrics and len(self.metrics) < MOST_NAMES:
                     self.metrics[name] = torch.zeros_like(self.loss)
@@ -142,46 +122,6 @@ class Update:
         network = copy.deepcopy(self.online).requires_grad_(False)
         network.inputs, network.input_modules = self.online.inputs, self.online.input_modules
         return network
-
-    def _over_pairs(self, noisy: Draw, inputs: list[Tensor]) -> _Passes:
-        agent, online, target, rows = self.settings.agent, self.online, self.target, self.layout.rows
-        with torch.no_grad():
-            target_noisy = target.draw(bf16=self.bf16)
-            next_inputs = online.prepare_frames(self.stacks[1], self.bf16)
-            values = target(next_inputs, target_noisy, self.bf16, target.head.draw_levels(rows))
-            choices = online(next_inputs, noisy, self.bf16) if agent.double else values
-            present = target(inputs, target_noisy, self.bf16) if agent.munchausen else None
-        levels, legal = online.head.draw_levels(rows), self.spec.legal(self.stacks[1, :, -1])
-        return _Passes(online(inputs, noisy, self.bf16, levels), levels, values, choices, legal, present)
-
-    def _along_sequences(self, noisy: Draw, inputs: list[Tensor], columns: Columns) -> _Passes:
-        """One pass of each network serves a frame both as a state and as one to bootstrap from."""
-        online, target, rows = self.online, self.target, self.layout.rows
-        past, ahead = Past(columns.before, self.states, self.settings.sequence_frames), columns.ahead[0].long()
-        with torch.no_grad():
-            features, target_noisy = target.features(inputs, self.bf16, past), target.draw(bf16=self.bf16)
-            present = target.outputs(features, target_noisy, self.bf16, target.head.draw_levels(rows))
-        levels, legal = online.head.draw_levels(rows), self.spec.legal(self.stacks[0, :, -1])
-        outputs = online.outputs(online.features(inputs, self.bf16, past), noisy, self.bf16, levels)
-        values = present.index_select(0, ahead)
-        choices = outputs.detach().index_select(0, ahead) if self.settings.agent.double else values
-        return _Passes(
-            outputs, levels, values, choices, None if legal is None else legal.index_select(0, ahead), present
-        )
-
-    @torch.no_grad()
-    def _bootstrap(
-        self, passes: _Passes, columns: Columns, action: Tensor, legal: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The reward, and the target network's outputs under the policy at the bootstrap state."""
-        online, branches = self.online, self.spec.branches
-        after = online.q_values(passes.choices, passes.legal)
-        if not self.settings.agent.munchausen:
-            return columns.reward, online.select(passes.values, branches.best(after, torch))
-        assert passes.present is not None
-        now, unit = self.target.q_values(passes.present, legal), online.head.reward_unit
-        bonus, policy = munchausen(now, online.places(action), after, columns.discount, unit, branches)
-        return columns.reward + bonus, online.mix(passes.values, policy)
 
     def _descend(self) -> None:
         """Clip, and take a fused Adam step, in one pass. A gradient that is not finite skips the step.

@@ -106,7 +106,7 @@ def test_a_replayed_update_equals_an_eager_one_bit_for_bit(preset, asked, spec, 
 def test_a_whole_run_on_the_card_equals_one_on_the_cpu(env, agent):
     """Through the actor, the feed, the cache, the update, the broadcasts and the checkpoint."""
     settings = {"learner.precision": "float32", "actor.precision": "float32", "learner.batch_size": 8}
-    settings |= {"replay.samples_per_insert": 1, "replay.capacity": 300, "agent.hidden": 16, "env.frame_stack": 2}
+    settings |= {"replay.samples_per_insert": 1, "replay.capacity": 400, "agent.hidden": 16, "env.frame_stack": 2}
     quick_train(env, "cpu", 500, settings, agent=agent, device="cpu")
     with pretend_card():
         result = quick_train(env, "card", 500, settings | {"actor.device": "cuda"}, agent=agent)

@@ -172,7 +172,7 @@ class RayCluster:
         acting_share = ACTORS_GPU_SHARE if settings.actor.device == "cuda" else 0
         learning_share = 0 if not gpu else 0.5 if acting_share else 1
         ring = 0 if gpu else sizing.cache_bytes(settings, run.probe.spec, run.probe.atari)
-        service = int(sizing.service_bytes(settings, run.probe.compressed_frame_bytes))
+        service = int(sizing.service_bytes(settings, run.probe.spec, run.probe.compressed_frame_bytes))
         here = ray.get_runtime_context().get_node_id()
         own = next(node["Resources"] for node in ray.nodes() if node["NodeID"] == here)
         if service > own.get("memory", 0):

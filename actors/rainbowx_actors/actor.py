@@ -103,7 +103,11 @@ class Actor(Role):
     def _begin_episodes(self) -> None:
         self.policy.begin(self.envs.reset(self.rng))
         self.scores = np.zeros(self.envs.count)  # of the episodes under way
-        self.untold = np.zeros(self.envs.count, bool)
+        if self.settings.agent.memory:
+            self.untold = self._draw_untold()
+
+    def _draw_untold(self) -> np.ndarray:
+        return self.rng.random(self.envs.count) < UNTOLD_SHARE
 
     def _begin_blocks(self) -> None:
         atoms = self.policy.network.head.atoms
@@ -129,7 +133,7 @@ class Actor(Role):
             self.novelty.record(policy.frames, choice.actions, step.frames)
         if self.settings.agent.memory:
             policy.remember(choice, np.where(self.untold, np.nan, step.rewards))
-            self.untold = np.where(step.ended, self.rng.random(len(self.untold)) < UNTOLD_SHARE, self.untold)
+            self.untold = np.where(step.ended, self._draw_untold(), self.untold)
         # No one acts on an episode's last observation, but it is bootstrapped from.
         final = policy.choice_after(step.final_frames, step.truncated) if step.truncated.any() else None
         self.builder.add(policy.frames, choice, step, final)

@@ -37,7 +37,9 @@ def record_pong(path):
     rng = np.random.default_rng(0)
     envs = make_vector(find_source(EnvSettings(id="pong")), work.ENVS, rng)
     envs.reset(rng)
-    np.save(path, [envs.step(rng.integers(6, size=work.ENVS)).frames.reshape(-1, 84, 84).copy() for _ in range(256)])
+    np.save(
+        path, [envs.step(rng.integers(6, size=(work.ENVS, 1))).frames.reshape(-1, 84, 84).copy() for _ in range(256)]
+    )
 
 
 def measure(frames):

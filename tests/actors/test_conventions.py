@@ -157,7 +157,7 @@ def test_an_environment_that_seeds_the_global_generators_still_differs_between_a
     roles, streams = Roles(GlobalLuck), []
     for index in range(2):
         envs = roles.make("actor", index).envs
-        streams.append(digits(envs.step(np.zeros(envs.count, int)).rewards[:8].round(3)))
+        streams.append(digits(envs.step(np.zeros((envs.count, 1), int)).rewards[:8].round(3)))
     assert all(one != other for one, other in zip(*streams, strict=True))
 
 

@@ -35,7 +35,7 @@ def test_last_observations_from_other_processes_are_true(mode):
         envs.reset(np.random.default_rng(0))
         steps = []
         for _ in range(40):
-            step = envs.step(np.zeros(2, int))
+            step = envs.step(np.zeros((2, 1), int))
             steps += step.final_frames[step.truncated].view(np.int64)[:, 2].tolist()
     assert len(steps) > 4 and set(steps) == {3}
 
@@ -90,7 +90,7 @@ def test_an_envpool_follows_cartpoles_equations_and_differs_between_actors(envpo
         assert not np.array_equal(frames, others.reset(rng))
         for _ in range(100):
             actions = (rng.random(3) < 0.8).astype(int)
-            step = envs.step(actions)
+            step = envs.step(actions[:, None])
             for row in np.flatnonzero(~step.idle):
                 twin.reset()
                 twin.state = frames[row].view(np.float32)

@@ -14,7 +14,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 FOLDER = Path(os.environ.get("PEERS", HERE.parent.parent / ".peers"))
 TORCH = f"torch=={version('torch').partition('+')[0]}"  # the same as ours
-ZOO = [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d]", "minatar", "scipy"]
+ZOO = [TORCH, "stable-baselines3==2.9.2", "rl_zoo3==2.9.2", "gymnasium[box2d,mujoco]", "minatar", "scipy"]
 PACKAGES = {
     "tianshou": [TORCH, "tianshou==2.1.0", "envpool==1.2.5", "opencv-python-headless"],
     "rllib": [TORCH, "ray[rllib]==2.61.0", "ale-py", "opencv-python-headless"],

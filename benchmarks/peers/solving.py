@@ -15,7 +15,6 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
-from torch import nn
 
 EVERY_STEPS = 2_500  # between tests, or a tenth of the steps so far
 # The Zoo has none for MinAtar. These are for dense networks, the only ones that both libraries have for small images.
@@ -66,13 +65,16 @@ class UntilSolved(BaseCallback):
         return bool(np.mean(returns) - student.ppf(0.975, 99) * np.std(returns, ddof=1) * (2 / 100) ** 0.5 >= self.goal)
 
 
-def tuned(algorithm, env):
-    """The settings of RL Baselines3 Zoo, with its `lin_` schedules and its policies' arguments spelt out."""
+def tuned(algorithm, env, nn):
+    """The settings of RL Baselines3 Zoo, with its `lin_` schedules and its policies' arguments spelt out.
+
+    `nn` has the library's activations.
+    """
     if env.startswith("MinAtar/"):
         return MINATAR[algorithm] | {"policy": "MlpPolicy", "n_timesteps": 5_000_000}
     name, env = ("ppo_lstm", "CartPoleNoVel-v1") if algorithm == "RecurrentPPO" else (algorithm.lower(), env)
     file = distribution("rl_zoo3").locate_file(f"rl_zoo3/hyperparams/{name}.yml")
-    settings = yaml.safe_load(file.read_text())[env]
+    settings = yaml.safe_load(file.read_text())[env.replace("-v5", "-v4")]  # its MuJoCo tasks are a version behind
     for key, value in settings.items():
         if str(value).startswith("lin_"):
             settings[key] = lambda left, first=float(value[4:]): left * first
@@ -92,14 +94,30 @@ def maker(env):
     return lambda: TimeLimit(FlattenObservation(gymnasium.make(env, disable_env_checker=True)), 10_000)
 
 
-def solve(library, algorithm, env, goal, seed, most_seconds):
-    settings, seed = tuned(algorithm, env), int(seed)
+def build(kind, nn, env, seed):
+    """The model, the environments to test it on, and the steps that its schedules span."""
+    settings = tuned(kind.__name__, env, nn)
     steps, gamma = int(settings.pop("n_timesteps")), settings.get("gamma", 0.99)
     make = maker(env)
     training, playing = make_vec_env(make, settings.pop("n_envs", 1), seed), make_vec_env(make, 10, seed + 1000)
     if settings.pop("normalize", False):
-        training, playing = VecNormalize(training, gamma=gamma), VecNormalize(playing, training=False)
-    model = getattr(library, algorithm)(env=training, seed=seed, device="cpu", **settings)
-    watcher = UntilSolved(playing, float(goal), float(most_seconds))
-    model.learn(steps, watcher)
-    return {"solved": watcher.solved, "seconds": watcher.seconds, "steps": model.num_timesteps}
+        training, playing = VecNormalize(training, gamma=gamma), VecNormalize(playing, training=False, norm_reward=False)
+    return kind(env=training, seed=seed, device="cpu", **settings), playing, steps
+
+
+def jobs(find_algorithm, nn):
+    def solve(algorithm, env, goal, seed, most_seconds):
+        model, playing, steps = build(find_algorithm(algorithm), nn, env, int(seed))
+        watcher = UntilSolved(playing, float(goal), float(most_seconds))
+        model.learn(steps, watcher)
+        return {"solved": watcher.solved, "seconds": watcher.seconds, "steps": model.num_timesteps}
+
+    def score(algorithm, env, seed, seconds, episodes):
+        """Of the last weights, after so many seconds of the processor."""
+        model, playing, _ = build(find_algorithm(algorithm), nn, env, int(seed))
+        deadline = time.process_time() + float(seconds)
+        model.learn(10**9, lambda *variables: time.process_time() < deadline)
+        sync_envs_normalization(model.get_env(), playing)
+        return {"score": float(evaluate_policy(model, playing, int(episodes))[0]), "steps": model.num_timesteps}
+
+    return solve, score

@@ -1,15 +1,14 @@
 """Stable-Baselines3."""
 
-import importlib
+from importlib import import_module
 
 import solving
-import stable_baselines3
 import work
+from torch import nn
 
 
-def solve(algorithm, *arguments):
-    library = importlib.import_module("sb3_contrib") if algorithm == "RecurrentPPO" else stable_baselines3
-    return solving.solve(library, algorithm, *arguments)
+def find_algorithm(name):
+    return getattr(import_module("sb3_contrib" if name == "RecurrentPPO" else "stable_baselines3"), name)
 
 
-work.main(solve)
+work.main(*solving.jobs(find_algorithm, nn))

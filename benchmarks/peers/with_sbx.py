@@ -1,12 +1,11 @@
 """SBX, which is Stable-Baselines3 in JAX."""
 
+from functools import partial
+from types import SimpleNamespace
+
+import jax
 import sbx
 import solving
 import work
 
-
-def solve(*arguments):
-    return solving.solve(sbx, *arguments)
-
-
-work.main(solve)
+work.main(*solving.jobs(partial(getattr, sbx), SimpleNamespace(ReLU=jax.nn.relu)))

@@ -283,6 +283,8 @@ def _with_memory(values: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any
     """
     cheap = values["run.preset"] in ("classic", "shaped", "tabular", "grid")
     own = _R2D2 if values["agent.name"] == "r2d2" else {"replay.sequence_steps": 256} if cheap else {}
+    if values["run.preset"] == "tabular" and not asked.get("agent.torso"):  # to remember a thing, it must stand out
+        own = own | {"env.code_bits": 3}
     given = {key: field.default for key, field in KEYS.items()} | values | own | asked
     names = ("learner.batch_size", "replay.sequence_steps", "replay.burn_in_steps", "actor.block_steps")
     batch, steps, burn_in, block = (int(float(given[name])) for name in names)

@@ -74,6 +74,9 @@ class EnvSettings(Section):
     clip_rewards: bool = setting(False, "Learn from rewards clipped to ±1. Scores stay raw.")
     terminal_on_life_loss: bool = setting(False, "Atari: a lost life ends the return, while the game goes on.")
     normalize: bool = setting(True, "Scale observations by running statistics. If false, only uint8 images, by 1/255.")
+    code_bits: CountOrZero = setting(
+        0, "In a small image of bytes, so many of the lowest bits get a channel each. It suits codes for objects.", le=8
+    )
     statistics: Literal["robust", "moments"] = setting(
         "robust", "`robust` ones leave outliers out. `moments` are the plain mean and deviation, or an image's range."
     )
@@ -339,7 +342,7 @@ KEYS = {
 
 # All that a network's tensors and their meaning depend on.
 NETWORK_KEYS = (
-    *(f"env.{name}" for name in ("frame_stack", "clip_rewards", "normalize", "statistics")),
+    *(f"env.{name}" for name in ("frame_stack", "clip_rewards", "normalize", "statistics", "code_bits")),
     *(f"agent.{name}" for name in ("linear", "dueling", "noisy", "munchausen", "hidden", "layer_norm", "torso")),
     *(f"agent.{name}" for name in ("convolutions", "impala_width", "impala_norm", "distributional", "distribution")),
     *(f"agent.{name}" for name in ("quantiles", "value_scale", "atoms", "support", "memory", "memory_units", "bins")),

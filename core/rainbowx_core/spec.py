@@ -51,6 +51,11 @@ class Leaf(msgspec.Struct, frozen=True):
     def is_large_image(self) -> bool:
         return self.kind == "image" and min(self.sides) >= LARGE_IMAGE_SIDE
 
+    @property
+    def is_byte_grid(self) -> bool:
+        """A small image of bytes, with an axis for its channels."""
+        return self.kind == "image" and not self.is_large_image and len(self.shape) > 2 and self.dtype in ("uint8", "int8")
+
     def find(self, observation: Any) -> np.ndarray:
         try:
             for key in self.path:

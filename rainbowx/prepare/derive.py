@@ -91,6 +91,10 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
         values.pop("agent.convolutions", None)
     if probe.spec.branches.count > 1:  # it tries each branch's values, and bursts must try their combinations
         values.pop("agent.novelty", None)
+    if not any(leaf.is_byte_grid for leaf in probe.spec.leaves):
+        values.pop("env.code_bits", None)
+        if asked.get("env.code_bits"):
+            raise RainbowxError("env.code_bits would have no effect, because the observation has no small image of bytes.")
     if probe.spec.bins:
         values["agent.bins"] = probe.spec.bins
     elif asked.get("agent.bins"):

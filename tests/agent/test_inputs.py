@@ -106,3 +106,12 @@ def test_a_signal_is_read_beside_values_of_another_scale(kind, settings):
 def test_no_padding_enters_plain_statistics_either():
     result = quick_train(partial(Reading, "offset"), "run", 400, {"env.frame_stack": 4, "env.statistics": "moments"})
     assert result.policy().acting.network.inputs[0].variance.item() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_codes_in_a_grid_get_a_channel_for_each_low_bit(channels_last):
+    leaf = Leaf((), "image", "int8", (5, 5, 2) if channels_last else (2, 5, 5), channels_last)
+    module = make_input(leaf, Settings(env={"id": "any", "code_bits": 3, "normalize": False}))
+    cell = torch.tensor([6, -3], dtype=torch.int8)  # 110 and …101
+    values = (cell if channels_last else cell[:, None, None]).expand(1, 1, *leaf.shape)
+    assert module.shape == (8, 5, 5) and module(values)[0, :, 2, 3].tolist() == [6, -3, 0, 1, 1, 0, 1, 1]

@@ -7,7 +7,7 @@ Each module takes one leaf as [batch, stack, *shape] in its own dtype.
 import torch
 from torch import Tensor
 
-from rainbowx_agent.inputs.images import Image, RobustImage
+from rainbowx_agent.inputs.images import Coded, Image, RobustImage
 from rainbowx_agent.inputs.vectors import Input, OneHot, Robust, Standardised
 from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Leaf, Spec
@@ -28,6 +28,8 @@ def split_leaves(spec: Spec, frames: Tensor) -> list[Tensor]:
 def make_input(leaf: Leaf, settings: Settings) -> Input:
     stack, normalize, agent = settings.env.frame_stack, settings.env.normalize, settings.agent
     robust = normalize and settings.env.statistics == "robust" and leaf.dtype != "bool"
+    if settings.env.code_bits and leaf.is_byte_grid:
+        return Coded(leaf, settings.env.code_bits, lambda spelt_out: make_input(spelt_out, settings))
     if leaf.kind == "category":
         return OneHot(leaf, stack)
     if leaf.kind != "image":

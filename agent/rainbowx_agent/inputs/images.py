@@ -1,8 +1,10 @@
 """Inputs for convolutions."""
 
 import math
+from collections.abc import Callable
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from rainbowx_agent.devices import upload
@@ -116,3 +118,33 @@ class RobustImage(Image):
 
     def forward(self, values: Tensor) -> Tensor:
         return super().forward(self.elements(values).view(values.shape))
+
+
+class Coded(Input):
+    """A grid whose bytes name things. Their lowest bits get channels too, so that 5 and 6 differ as 0 and 1 do."""
+
+    def __init__(self, leaf: Leaf, bits: int, make_input: Callable[[Leaf], Input]) -> None:
+        super().__init__()
+        self.axis = -1 if leaf.channels_last else -3
+        shape = list(leaf.shape)
+        shape[self.axis] *= 1 + bits
+        self.image = make_input(replace(leaf, dtype="float32", shape=tuple(shape)))
+        self.shape = self.image.shape
+        self.bits = bits
+
+    def observe(self, values: Tensor) -> None:
+        self.image.observe(self._spelt_out(values))
+
+    def learner_state(self) -> dict[str, Tensor]:
+        return self.image.learner_state()
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.image(self._spelt_out(values))
+
+    def _spelt_out(self, values: Tensor) -> Tensor:
+        parts = [rest := values.float()]
+        for _ in range(self.bits):
+            half = (rest * 0.5).floor()
+            parts.append(torch.sub(rest, half, alpha=2))
+            rest = half
+        return torch.cat(parts, self.axis)

@@ -63,4 +63,4 @@ class Camera:
     def _give_up(self, error: Exception) -> None:
         self.broken = True
         self.close()
-        self.channel.send(Event("info", f"No episodes are filmed. {error}", "evaluator"))
+        self.channel.send(Event("no_film", f"No episodes are filmed. {error}", "evaluator"))

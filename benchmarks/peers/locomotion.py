@@ -54,4 +54,6 @@ if __name__ == "__main__":
         agent, seed = wanted.split(":")
         for env in ENVS:
             measure(agent, env, int(seed))
-    write_table("results.md", "locomotion", ["", *ENVS], [[each, *(cell(each, env) for env in ENVS)] for each in AGENTS])
+    write_table(
+        "results.md", "locomotion", ["", *ENVS], [[each, *(cell(each, env) for env in ENVS)] for each in AGENTS]
+    )

@@ -101,7 +101,10 @@ def build(kind, nn, env, seed):
     make = maker(env)
     training, playing = make_vec_env(make, settings.pop("n_envs", 1), seed), make_vec_env(make, 10, seed + 1000)
     if settings.pop("normalize", False):
-        training, playing = VecNormalize(training, gamma=gamma), VecNormalize(playing, training=False, norm_reward=False)
+        training, playing = (
+            VecNormalize(training, gamma=gamma),
+            VecNormalize(playing, training=False, norm_reward=False),
+        )
     return kind(env=training, seed=seed, device="cpu", **settings), playing, steps
 
 

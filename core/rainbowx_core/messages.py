@@ -130,7 +130,7 @@ class Watcher(Message, frozen=True):
 
 
 class Event(Message, frozen=True):
-    kind: Literal["info", "checkpoint", "notice", "restart", "warning", "failure"]
+    kind: Literal["info", "checkpoint", "notice", "no_film", "restart", "warning", "failure"]
     text: str
     role: str = ""
 

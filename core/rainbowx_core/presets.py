@@ -65,8 +65,8 @@ _VECTORS: dict[str, Any] = {
 }
 _CAREFUL = _VECTORS | {"agent.cut_at_random": True, "agent.sigma0": 0.2}
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "classic": _VECTORS
+_CLASSIC = (
+    _VECTORS
     | _BOLD
     | {
         "agent.hidden": 64,
@@ -79,7 +79,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "learner.weight_decay": 0.2,
         "learner.target_every_updates": 8,
         "learner.average_updates": 150,
-    },
+    }
+)
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "classic": _CLASSIC,
+    # One of many joints adds little to a long return. It shows in short ones, and if it is moved on its own.
+    "control": _CLASSIC
+    | {"agent.gamma": 0.99, "agent.n_step": 3, "agent.epsilon": "decay", "agent.epsilon_final": 0.1},
     # Where every step's reward says something and no ending matters, a short horizon finds a good policy far sooner.
     "shaped": _CAREFUL | {"agent.gamma_steps": 60_000, "agent.bursts": 0.02},
     # Where states recur, a greedy policy loops unless its values are exact, and noise alone does not get far.
@@ -215,11 +222,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 # Those that an environment is given when the user names none.
-PICKED_PRESETS = ("classic", "shaped", "tabular", "grid", "pixels", "atari", "atari-cpu")
+PICKED_PRESETS = ("classic", "control", "shaped", "tabular", "grid", "pixels", "atari", "atari-cpu")
 
 # Where a run ends when the user gives no limit.
 DEFAULT_STEPS = {
     "classic": 500_000,
+    "control": 1_000_000,
     "shaped": 500_000,
     "tabular": 500_000,
     "grid": 2_500_000,
@@ -281,7 +289,7 @@ def _with_memory(values: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any
     The steps of one sequence are much alike, so an update takes four times as many, in two sequences or more.
     The sizes that are not `asked` for fit those that are.
     """
-    cheap = values["run.preset"] in ("classic", "shaped", "tabular", "grid")
+    cheap = values["run.preset"] in ("classic", "control", "shaped", "tabular", "grid")
     own = _R2D2 if values["agent.name"] == "r2d2" else {"replay.sequence_steps": 256} if cheap else {}
     if values["run.preset"] == "tabular" and not asked.get("agent.torso"):  # to remember a thing, it must stand out
         own = own | {"env.code_bits": 3}
@@ -303,6 +311,8 @@ def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
         values = values | {"agent.distribution": "categorical"}
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
     values = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
+    if values["agent.epsilon"] == "auto":  # the agent leaves it open
+        values["agent.epsilon"] = PRESETS[preset].get("agent.epsilon", "auto")
     if asked.get("agent.memory", values["agent.memory"]):
         values |= _with_memory(values, asked)
     if "agent.gamma" in asked:  # it holds from the start

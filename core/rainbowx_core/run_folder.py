@@ -1,10 +1,11 @@
 """The files of a run."""
 
+import fcntl
 import json
 import os
 import shutil
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,7 @@ class RunFolder:
         self.weights = self.path / "weights"
         self.calls = self.path / "calls.jsonl"
         self.logs = self.path / "logs"
+        self.lock = self.logs / "lock"  # held by the process that trains it
 
     def claim(self) -> bool:
         """Take the folder if it is new or empty. Of two runs that try at once, one succeeds."""
@@ -139,6 +141,15 @@ class RunFolder:
         shutil.rmtree(self.logs, ignore_errors=True)
         self.config.unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)
+
+    def is_locked(self) -> bool:
+        """It only looks, and so works where nothing can be written."""
+        try:
+            with self.lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def last_metrics(self) -> dict[str, Any]:
         """Empty before the first row."""
@@ -211,14 +222,3 @@ def read_labels(study: Path) -> dict[str, str]:
         return msgspec.json.decode((study / LABELS).read_bytes(), type=dict[str, str])
     except FileNotFoundError, msgspec.DecodeError:
         return {}
-
-
-def find_runs(paths: Iterable[Path]) -> list[RunFolder]:
-    """Each path is a run folder, or holds some. A run that is named twice counts once."""
-    found: dict[Path, RunFolder] = {}
-    for path in paths:
-        inside = [file.parent for file in sorted(path.glob("*/run.json"))]
-        for folder in map(RunFolder, [path] if RunFolder(path).manifest.exists() else inside or [path]):
-            folder.read_start()
-            found.setdefault(folder.path.resolve(), folder)
-    return list(found.values())

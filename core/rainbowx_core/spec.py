@@ -54,7 +54,9 @@ class Leaf(msgspec.Struct, frozen=True):
     @property
     def is_byte_grid(self) -> bool:
         """A small image of bytes, with an axis for its channels."""
-        return self.kind == "image" and not self.is_large_image and len(self.shape) > 2 and self.dtype in ("uint8", "int8")
+        return (
+            self.kind == "image" and not self.is_large_image and len(self.shape) > 2 and self.dtype in ("uint8", "int8")
+        )
 
     def find(self, observation: Any) -> np.ndarray:
         try:

@@ -4,11 +4,11 @@ import time
 from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from rainbowx.control import caveats
 from rainbowx.control.callbacks import Callbacks
+from rainbowx.control.page import Page, Standing
 from rainbowx.control.records import Records
 from rainbowx.control.tally import Tally
 from rainbowx.prepare.run import Run
@@ -17,7 +17,6 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Clip, Evaluation, Event, FailedCall, Message, Milestone, Phase, Plan, Report
 from rainbowx_core.transport import Channel
 from rainbowx_dashboard.live.diagnosis import diagnose
-from rainbowx_dashboard.live.views import History, State, read_history, read_state
 
 TRANSPORT_PATIENCE_SECONDS = 300
 TOTALS = ("env_steps", "updates", "lost_updates", "wall_seconds", "episodes", "restarts")
@@ -36,7 +35,7 @@ class Coordinator:
         self.records = records
         self.callbacks = callbacks
         self.env_calls = callbacks.env_calls
-        self.shared = shared
+        self.page = Page(run, records, channel if shared else None)
         self.before = run.folder.last_metrics()
         if records.best_return is None:  # any earlier one has been retired
             self.before.pop("best_return", None)
@@ -46,10 +45,8 @@ class Coordinator:
         self.device = str(run.hardware.device)  # on a cluster, only the learner knows its card
         self.started_actors = 0
         self.stop_reason: str | None = None
-        state = read_state(run.folder)
-        self.clip = state.clip if state else None
         self.row: dict[str, Any] = {}
-        self._write_at = self._history_at = 0.0
+        self._write_at = 0.0
         self._transport_lost_at = 0.0
         self._transport_away = False
         self._dropped_told = self.tally.values["dropped_messages"]
@@ -83,9 +80,15 @@ class Coordinator:
             self._check_transport()
             self._announce()
             self._write()
-            self._share_page()
+            self.page.share(self.wall_seconds)
         self.records.check(self.wall_seconds)
         self.callbacks.check()
+
+    def show_start(self) -> None:
+        """Call before anything slow, or the page would go on showing how an earlier launch ended."""
+        row = self.tally.row(self.wall_seconds, self.run.seconds)
+        self.page.write(row | {"bottleneck": "learner"}, [], self._standing())
+        self.page.share(self.wall_seconds)
 
     def seat_actors(self, started: int) -> None:
         """Call before the launcher starts its actors, and before it starts more."""
@@ -103,6 +106,7 @@ class Coordinator:
     def tell(self, event: Event) -> None:
         self.tally.values["restarts"] += event.kind == "restart"
         self.records.event(event, self.wall_seconds)
+        self.page.note(event, self.wall_seconds)
 
     def conclude(self, phase: Phase, error: str | None) -> dict[str, Any]:
         """Write the last row and the summary."""
@@ -125,7 +129,7 @@ class Coordinator:
         }
         self.records.summary(summary)
         self.records.close()
-        self._share_page(last=True)  # once the history on disk is whole
+        self.page.share(self.wall_seconds, last=True)  # once the history on disk is whole
         self.records.check(self.wall_seconds)
         return summary
 
@@ -148,10 +152,7 @@ class Coordinator:
             case FailedCall() if method := self.env_calls.withdraw(message.number):
                 raise RainbowxError(f"call_envs('{method}') failed, and is left out on a resume. {message.cause}")
             case Clip():
-                self.records.write(self.run.folder.clip, message.gif)
-                self.clip = {"env_steps": message.env_steps, "score": message.score}
-                if self.shared:
-                    self.channel.publish(message)
+                self.page.show_clip(message)
             # One host's actors may fail while the others' carry on.
             case Event(kind="failure", role="actor") if any(actor.silence < 1.5 for actor in self.tally.alive("actor")):
                 self.tell(replace(message, kind="warning"))
@@ -206,26 +207,16 @@ class Coordinator:
             self._names_told = True
             self.tell(Event("warning", caveats.too_many_names(tally.info.left_out)))
         table = tally.table(with_departed=self.plan.phase != "running")
-        bottleneck, advice = diagnose(row, table, run.settings, transport_away=self._transport_away)
         self.row = {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
         self.row |= {
             "wall_seconds": round(row["wall_seconds"], 2),
-            "bottleneck": bottleneck,
+            "bottleneck": diagnose(row, table, run.settings, self._transport_away).part,
             "launch": self.plan.launch,
         }
         self.records.metrics(self.row, last)
         self.records.once_written(partial(self.callbacks.offer, self.row, self._new_evaluations))
         self._new_evaluations = []
+        self.page.write(self.row, table, self._standing(), last)
 
-        settings, events = run.settings, list(self.records.events)
-        about = (run.name, settings.env.id, settings.agent.name, self.plan.phase, self.stop_reason)
-        self._state = State(*about, time.time(), advice, self.row, table, events, self.clip, self.device)
-        self.records.write(run.folder.state, msgspec.json.encode(self._state), passing=not last)
-
-    def _share_page(self, last: bool = False) -> None:
-        if not self.shared:
-            return
-        if last or time.monotonic() >= self._history_at:
-            self._history_at = time.monotonic() + min(30, 1 + self.wall_seconds / 100)
-            self.channel.publish(History(read_history(self.run.folder)))
-        self.channel.publish(self._state)
+    def _standing(self) -> Standing:
+        return Standing(self.plan.phase, self.stop_reason, self.device, self._transport_away)

@@ -200,7 +200,9 @@ class Tally:
 
     def table(self, with_departed: bool) -> list[dict[str, Any]]:
         """A line for each role, by host. An actor that was told to stop has departed."""
-        self.members = {name: member for name, member in self.members.items() if member.silence < FORGET_SECONDS}
+        for name, member in list(self.members.items()):
+            if member.latest.identity.role == "actor" and member.silence >= FORGET_SECONDS:
+                del self.members[name]
         members = sorted(self.members.values(), key=lambda member: (member.latest.host, member.latest.identity.index))
         return [
             {

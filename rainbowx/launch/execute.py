@@ -41,6 +41,7 @@ from rainbowx_core.pulse import Pulse
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.transport import Channel
 from rainbowx_core.weights_files import describe_network
+from rainbowx_dashboard.live.board import Board
 from rainbowx_dashboard.live.server import serving
 from rainbowx_dashboard.live.status import StatusLine
 from rainbowx_dashboard.live.tensorboard import EventFile
@@ -113,14 +114,14 @@ def execute(run: Run, code: UserCode, launch: Launch, site: Site, open_folder: C
             require_fit(launch.redis, run.largest_message)
         pulse = Pulse()
         interrupts = stack.enter_context(Interrupts(pulse).caught())  # first, to last while the dashboard closes
-        views: list[FolderView] = []
-        address = stack.enter_context(serving(views, launch.port)) if launch.dashboard else None
+        board = Board()
+        address = stack.enter_context(serving(board, launch.port)) if launch.dashboard else None
 
         open_folder()
         stack.callback(run.lock.release)
         transport = stack.enter_context(open_transport(run.id, launch.serial, site.redis))
         channel = Channel(transport, run.id)
-        views.append(FolderView(run.folder, channel))
+        board.views.append(FolderView(run.name, run.folder, channel))
         status = stack.enter_context(closing(StatusLine(launch.quiet)))
         sinks = [EventFile(run.folder.tensorboard), status]
         protocol, network = run.probe.protocol(run.settings), describe_network(run.settings, run.probe.spec)
@@ -132,6 +133,7 @@ def execute(run: Run, code: UserCode, launch: Launch, site: Site, open_folder: C
             status.note(line)
         if code.lacks_callbacks(run.settings):
             coordinator.tell(Event("warning", caveats.MISSING_CALLBACKS))
+        coordinator.show_start()
         status.note(f"Run folder: {run.folder.path}" + (f"\nDashboard: {address}" if address else ""))
 
         def start(identity: Identity) -> Handle:

@@ -51,8 +51,18 @@ def spare_copies(settings: Settings, probe: Probe) -> int | None:
     return None if room is None else room - settings.actor.count * settings.actor.envs
 
 
-def can_film(settings: Settings, probe: Probe) -> bool:
-    return not probe.scored.pool_size and spare_copies(settings, probe) != 0
+def why_no_film(settings: Settings, probe: Probe, serial: bool) -> str:
+    """Empty if episodes can be filmed during training."""
+    reasons = [
+        (probe.scored.pool_size, "A vector environment cannot be filmed. Train on a single one to see it here."),
+        (serial, "A serial run films nothing. Train without --serial to see an episode here."),
+        (not settings.eval.enabled, "Only evaluations are filmed, and eval.enabled is false."),
+        (
+            takes_turns(settings, probe) or spare_copies(settings, probe) == 0,
+            "env.max_instances leaves no copy to film.",
+        ),
+    ]
+    return next((reason for applies, reason in reasons if applies), "")
 
 
 def require_within_limit(settings: Settings, probe: Probe) -> None:

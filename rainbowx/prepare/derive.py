@@ -13,6 +13,7 @@ from rainbowx_core.presets import DEFAULT_STEPS, MOST_ACTORS, starting_point
 from rainbowx_core.settings import Settings
 
 WAITING_ACTORS = 8
+MANY_JOINTS = 3  # dimensions of a continuous action
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,9 @@ def _suit_environment(asked: Values, probe: Probe, preset: str) -> Values:
     if not any(leaf.is_byte_grid for leaf in probe.spec.leaves):
         values.pop("env.code_bits", None)
         if asked.get("env.code_bits"):
-            raise RainbowxError("env.code_bits would have no effect, because the observation has no small image of bytes.")
+            raise RainbowxError(
+                "env.code_bits would have no effect, because the observation has no small image of bytes."
+            )
     if probe.spec.bins:
         values["agent.bins"] = probe.spec.bins
     elif asked.get("agent.bins"):
@@ -132,7 +135,11 @@ def _fitting_preset(probe: Probe, hardware: Hardware) -> str:
     kinds = {leaf.kind for leaf in probe.spec.leaves}
     if probe.revisits or kinds == {"category"}:
         return "tabular"
-    return "grid" if "image" in kinds else "shaped" if probe.shaped else "classic"
+    if "image" in kinds:
+        return "grid"
+    if probe.spec.bins and probe.spec.branches.count >= MANY_JOINTS:
+        return "control"
+    return "shaped" if probe.shaped else "classic"
 
 
 def _shares_environments(settings: Settings, probe: Probe) -> bool:

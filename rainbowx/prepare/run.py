@@ -64,12 +64,16 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
+    @property
+    def why_no_film(self) -> str:
+        return copies.why_no_film(self.settings, self.probe, self.hardware.layout == "serial")
+
     def plan(self, name: str, launch: int = 0, folder: str = "") -> Plan:
         """The device is the one that was found, so that a learner which cannot use it fails and says why."""
         tables = self.settings.model_dump(mode="json")
         tables["learner"]["device"] = self.hardware.device.name
         facts = self.probe.spec, self.probe.atari, self.probe.scored.counts_resets, self.derived.recipe.shared_envs
-        turns, films = copies.takes_turns(self.settings, self.probe), copies.can_film(self.settings, self.probe)
+        turns, films = copies.takes_turns(self.settings, self.probe), not self.why_no_film
         return Plan(name, tables, *facts, launch, folder, takes_turns=turns, can_film=films, ledger=self.ledger)
 
     def largest_message(self) -> int:
@@ -123,7 +127,7 @@ def _user_folders() -> list[str]:
 
 
 def _lock(folder: RunFolder) -> filelock.BaseFileLock:
-    lock = filelock.FileLock(folder.logs / "lock", thread_local=False)
+    lock = filelock.FileLock(folder.lock, thread_local=False)
     try:
         folder.logs.mkdir(exist_ok=True)
         lock.acquire(timeout=1)

@@ -9,8 +9,10 @@ import torch
 from gymnasium import spaces
 
 import rainbowx
+from rainbowx_agent.inputs import make_input
 from rainbowx_agent.inputs.statistics import RobustStatistics
 from rainbowx_agent.inputs.vectors import Robust
+from rainbowx_core.settings import Settings
 from rainbowx_core.spec import Leaf
 from rigs import quick_train
 

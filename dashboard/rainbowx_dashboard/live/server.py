@@ -1,8 +1,10 @@
 """Serves the page and its data. Nothing here can change a run."""
 
+import asyncio
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from ipaddress import ip_address
@@ -21,32 +23,35 @@ from starlette.staticfiles import StaticFiles
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.metrics import METRICS
-from rainbowx_dashboard.live.views import RunView, State, condition
+from rainbowx_dashboard.live.board import Board
 
 DEFAULT_PORT = 8765
+WAIT_SECONDS = 25  # that a request is kept open, which is less than proxies allow
 
 
 def _json(value: Any) -> Response:
     return Response(msgspec.json.encode(value), media_type="application/json", headers={"Cache-Control": "no-store"})
 
 
-def make_app(views: Sequence[RunView], hosts: list[str]) -> Starlette:
-    """`views` may grow while it is served. A run's id is its position there."""
-
-    def states() -> Iterator[tuple[int, str, State, str]]:
-        labels: set[str] = set()
-        for number, view in enumerate(list(views)):
-            if state := view.state():
-                label = f"{state.name} ({number + 1})" if state.name in labels else state.name
-                labels.add(label)
-                yield number, label, state, condition(view, state)
+def make_app(board: Board, hosts: list[str], closing: threading.Event) -> Starlette:
+    views = board.views
 
     def runs(request: Request) -> Response:
-        found = []
-        for number, label, state, now in states():
-            views[number].watch()
-            extra = {"id": number, "name": label, "condition": now, "silence": views[number].silence(state)}
-            found.append(msgspec.structs.asdict(state) | extra)
+        found = board.describe()
+        for run in found["runs"]:
+            views[run["id"]].watch()
+        return _json(found)
+
+    async def farewell(request: Request) -> Response:
+        """Answers as the server closes, so that even a hidden page learns how its run ended."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not closing.is_set():
+            if time.monotonic() > deadline:
+                return Response(status_code=204)
+            await asyncio.sleep(0.05)
+        found = board.describe()
+        if len(views) == 1 and found["runs"]:  # a page of many keeps what it has, and their server need not wait
+            found |= {"history": views[0].history(), "gif": views[0].clip()}
         return _json(found)
 
     def history(request: Request) -> Response:
@@ -61,12 +66,13 @@ def make_app(views: Sequence[RunView], hosts: list[str]) -> Starlette:
     def prometheus(request: Request) -> Response:
         from rainbowx_dashboard.live.prometheus import exposition
 
-        text = exposition([(label, state, now in ("running", "finishing")) for _, label, state, now in states()])
+        text = exposition([(label, state, now in ("running", "finishing")) for _, label, state, now in board.states()])
         return Response(text, media_type="text/plain; version=0.0.4")
 
     routes = [
         Route("/api/metrics", lambda request: _json({name: asdict(metric) for name, metric in METRICS.items()})),
         Route("/api/runs", runs),
+        Route("/api/farewell", farewell),
         Route("/api/runs/{id:int}/history", history),
         Route("/api/runs/{id:int}/episode.gif", clip),
         Route("/metrics", prometheus),
@@ -85,18 +91,23 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 
 @contextmanager
-def serving(views: Sequence[RunView], port: int | None, host: str = "127.0.0.1") -> Iterator[str]:
+def serving(board: Board, port: int | None, host: str = "127.0.0.1") -> Iterator[str]:
     """Serves from a thread, and gives the address."""
     with _listen(host, port) as listener:
         address, port = listener.getsockname()
         # On loopback, another site must not reach the page by pointing its own name here.
         hosts = ["localhost", address] if ip_address(address).is_loopback else ["*"]
-        config = uvicorn.Config(make_app(views, hosts), log_config=None, log_level="error", lifespan="off", ws="none")
+        closing = threading.Event()
+        config = uvicorn.Config(
+            make_app(board, hosts, closing), log_config=None, log_level="error", lifespan="off", ws="none"
+        )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
             yield f"http://{address}:{port}"
         finally:
-            server.should_exit = server.force_exit = True
-            thread.join(2)
+            closing.set()
+            server.should_exit = True
+            thread.join(5)  # for the farewells
+            server.force_exit = True

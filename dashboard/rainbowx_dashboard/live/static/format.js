@@ -1,20 +1,7 @@
-// Numbers as text, and elements built without markup, so that what users named stays text.
-
-export function element(tag, className = "", ...children) {
-  const node = document.createElement(tag);
-  node.className = className;
-  node.append(...children);
-  return node;
-}
-
-export function dot(colour) {
-  const node = element("span", "dot");
-  node.style.background = colour;
-  return node;
-}
+// Numbers as text.
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const plain = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const plain = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, maximumFractionDigits: 0, roundingPriority: "morePrecision" }); // as in the terminal
 
 export function duration(seconds) {
   const whole = Math.round(seconds);

@@ -1,101 +1,113 @@
 // Polls the server and draws the page.
 import { drawActors } from "./actors.js";
-import { COLOURS, makeCharts } from "./charts.js";
-import { dot, duration, element, format } from "./format.js";
+import { makeCharts } from "./charts.js";
+import { $, element, show } from "./dom.js";
+import { drawEpisode, verdict } from "./ending.js";
+import { duration, format } from "./format.js";
 import { drawPipeline } from "./pipeline.js";
+import { drawRuns, listenToRuns, paint, pill, status } from "./runs.js";
 
-const $ = (id) => document.getElementById(id);
-const get = async (path) => (await fetch(path, { signal: AbortSignal.timeout(5000) })).json();
-const REASONS = { steps: "it reached its step limit", minutes: "it reached its time limit", until_return: "it reached the return" };
+const PATIENCE = 10_000; // milliseconds that the server may take
 
-const metrics = await get("api/metrics");
-const drawCharts = makeCharts($("charts"), metrics, $("episode"));
+// What the user has chosen to look at.
+const view = { selectedId: null, pointedId: NaN, hidden: new Set(), axis: "env_steps", zoom: null };
 const histories = new Map();
 const fetchedAt = new Map(); // the run's own time at its last history
-let runs = [];
-let selectedId = null;
-let lastAnswer = Date.now();
+let board = { runs: [], notes: [] };
+let farewell = null;
+let failures = 0;
 
-function verdict(run, condition) {
-  switch (condition) {
-    case "running": return run.advice;
-    case "finishing": return "The run is saving, and playing its last evaluation.";
-    case "finished": return `The run has finished: ${REASONS[run.stop_reason]}.`;
-    case "stopped": return `The run was stopped${run.stop_reason === "callback" ? " by a callback" : ""} and saved. Continue it with rainbowx resume.`;
-    case "failed": return `The run failed. ${run.events.findLast((event) => event.kind === "failure")?.text ?? ""}`;
-    case "dead": return `The run is dead: it has been silent for ${duration(run.silence)} without ending. Continue it with rainbowx resume.`;
-    default: return "The server no longer answers: the run has ended or died. Open its folder with rainbowx dashboard.";
-  }
-}
+const get = async (path) => (await fetch(path, { signal: AbortSignal.timeout(PATIENCE) })).json();
 
-function drawEpisode(run, live) {
-  $("clip").hidden = !run.clip;
-  $("no-clip").textContent = run.clip ? "" : live ? "An episode plays here after an evaluation, if the environment can be rendered." : "No episode was filmed.";
-  $("clip-caption").textContent = run.clip ? `Return ${format(run.clip.score, "reward")}, with the weights of step ${format(run.clip.env_steps)}` : "";
-  const source = run.clip && `api/runs/${run.id}/episode.gif?step=${run.clip.env_steps}`;
-  if (source && $("clip").getAttribute("src") !== source) $("clip").src = source;
+function drawHeader(run) {
+  const row = run.metrics;
+  document.title = `${run.name} · ${status(run)} · rainbowx`;
+  show($("name"), [run.name], true);
+  show($("about"), [`${run.agent} on ${run.env}${run.device ? ` · ${run.device}` : ""}`], true);
+  show($("condition"), [pill(run)], true);
+  $("progress").value = run.condition === "finished" ? 1 : row.progress ?? 0;
+  $("progress").hidden = !("progress" in row);
+  const left = run.condition === "running" && "remaining_seconds" in row ? ` · ${duration(row.remaining_seconds)} left` : "";
+  show($("progress-text"), [`${format(row.env_steps)} steps · ${duration(row.wall_seconds)}${left}`]);
 }
 
 function draw() {
-  const run = runs.find((run) => run.id === selectedId) ?? runs.find((run) => run.condition === "running") ?? runs[0];
+  const cutOff = farewell || failures > 1;
+  const runs = board.runs.map((run) =>
+    (cutOff && ["running", "finishing", "silent"].includes(run.condition) ? { ...run, condition: "unreachable" } : run));
+  show($("notes"), board.notes.map((note) => element("li", "", `Not shown: ${note}`)));
+  const run = runs.find((run) => run.id === view.selectedId) ?? runs.find((run) => run.condition === "running") ?? runs[0];
+  $("main").hidden = !run;
   if (!run) return;
-  const underWay = ["running", "finishing"].includes(run.condition);
-  const condition = underWay && Date.now() - lastAnswer > 3000 ? "unreachable" : run.condition;
-  const live = condition === "running";
-  const row = run.metrics;
+  Object.assign(view, { selected: run, selectedId: run.id });
+  const live = run.condition === "running";
 
-  document.title = `${run.name} · ${condition} · rainbowx`;
-  $("main").hidden = false;
-  $("name").textContent = run.name;
-  $("about").textContent = `${run.agent} on ${run.env}${run.device ? ` · ${run.device}` : ""}`;
-  Object.assign($("condition"), { hidden: false, textContent: condition, className: `pill ${condition}` });
-  $("progress").value = condition === "finished" ? 1 : row.progress ?? 0;
-  $("progress").hidden = !("progress" in row);
-  const left = live && "remaining_seconds" in row ? ` · ${duration(row.remaining_seconds)} left` : "";
-  $("progress-text").textContent = `${format(row.env_steps)} steps · ${duration(row.wall_seconds)}${left}`;
-  $("overview").className = `card${live ? "" : " ended"}${["dead", "failed", "unreachable"].includes(condition) ? " bad" : ""}`;
-  $("advice").textContent = verdict(run, condition);
-
-  $("runs").hidden = runs.length < 2;
-  const chips = JSON.stringify([run.id, runs.map((other) => other.name)]);
-  if ($("runs").dataset.chips !== chips) {
-    $("runs").dataset.chips = chips;
-    $("runs").replaceChildren(...runs.map((other, index) => {
-      const button = element("button", "", dot(COLOURS[index % COLOURS.length]), other.name);
-      button.setAttribute("aria-pressed", other === run);
-      button.onclick = () => { selectedId = other.id; draw(); };
-      return button;
-    }));
-  }
-  $("events").replaceChildren(...run.events.toReversed().map((event) =>
-    element("li", event.kind, element("time", "", duration(event.wall_seconds)), element("span", "", event.text))));
+  paint(runs);
+  drawHeader(run);
+  drawRuns(runs, view);
+  $("overview").classList.toggle("bad", ["dead", "failed", "unreachable", "in trouble"].includes(status(run)));
+  show($("troubles"), live ? run.troubles.map((text) => element("li", "", text)) : [], true);
+  show($("advice"), verdict(run), true);
+  show($("events"), run.events.toReversed().map((event) => element("li", { class: event.kind, "data-key": `${run.id} ${event.time}` },
+    element("time", "", duration(event.wall_seconds)), element("span", "", event.text))));
   drawPipeline(metrics, run, live);
-  drawEpisode(run, live);
+  drawEpisode(run, farewell?.gif);
   drawActors(run, live);
-  drawCharts(runs, histories, run);
+  for (const button of $("axes").children) button.setAttribute("aria-pressed", button.value === view.axis);
+  $("reset").disabled = !view.zoom;
+  drawCharts(runs, histories);
+}
+
+async function refresh() {
+  const fresh = await get("api/runs");
+  // A long history changes slowly, so it is fetched less often.
+  const stale = fresh.runs.filter((run) => {
+    const age = run.time - (fetchedAt.get(run.id) ?? 0);
+    return Math.abs(age) > (run.condition === "running" ? Math.min(30, run.metrics.wall_seconds / 200) : 0);
+  });
+  const fetched = await Promise.all(stale.map((run) => get(`api/runs/${run.id}/history`)));
+  if (farewell) return;
+  board = fresh;
+  stale.forEach((run, index) => {
+    histories.set(run.id, fetched[index]);
+    fetchedAt.set(run.id, run.time);
+  });
 }
 
 async function poll() {
-  try {
-    if (!document.hidden) {
-      runs = await get("api/runs");
-      lastAnswer = Date.now();
-      // A long history changes slowly, so it is fetched less often.
-      const stale = runs.filter((run) => {
-        const age = run.time - (fetchedAt.get(run.id) ?? 0);
-        return age > (run.condition === "running" ? Math.min(30, run.metrics.wall_seconds / 200) : 0);
-      });
-      await Promise.all(stale.map(async (run) => {
-        histories.set(run.id, await get(`api/runs/${run.id}/history`));
-        fetchedAt.set(run.id, run.time);
-      }));
-    }
-  } catch {
-    // `draw` shows the silence.
+  if (!document.hidden) {
+    failures = await refresh().then(() => 0, () => failures + 1);
+    draw();
   }
-  setTimeout(poll, 1000);
-  if (!document.hidden) draw();
+  if (!farewell) setTimeout(poll, 1000);
 }
 
+/** A run's own server goes with it, and answers this as it does. A later server at this address gets a new page. */
+async function awaitFarewell() {
+  while (!farewell) {
+    try {
+      const response = await fetch("api/farewell");
+      if (response.status !== 204) board = farewell = await response.json();
+    } catch {
+      await new Promise((resolve) => setTimeout(resolve, 1000));
+    }
+  }
+  if (farewell.history) histories.set(board.runs[0].id, farewell.history);
+  draw();
+  setInterval(() => document.hidden || get("api/metrics").then(() => location.reload(), () => {}), 3000);
+}
+
+const metrics = await get("api/metrics");
+const drawCharts = makeCharts($("charts"), metrics, $("episode"), view, draw);
+listenToRuns(view, draw);
 $("filter").oninput = draw;
+$("axes").onclick = ({ target }) => {
+  if (target.value) Object.assign(view, { axis: target.value, zoom: null });
+  draw();
+};
+$("reset").onclick = () => {
+  view.zoom = null;
+  draw();
+};
+awaitFarewell();
 poll();

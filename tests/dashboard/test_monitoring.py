@@ -17,10 +17,11 @@ from urllib.request import Request, urlopen
 
 import msgspec
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import toys
+from pages import HOSTILE
 from rainbowx.control.tally import Tally
 from rainbowx.launch.roles import Surroundings, make_role
 from rainbowx.transports.memory import MemoryTransport
@@ -32,9 +33,6 @@ from rainbowx_dashboard.live.server import DEFAULT_PORT
 from rainbowx_dashboard.live.views import read_state
 from rainbowx_dashboard.reports.report import write_report
 from rigs import SMALL, Roles, Watch, address_of, quick_train, sets, until
-
-expect.set_options(timeout=60_000)
-HOSTILE = '<img src=x onerror="document.title=1">"\\'
 
 
 def slowed(function, seconds, only_if=lambda result: True):
@@ -87,23 +85,8 @@ def test_the_part_that_is_slowed_is_named(slow, relief, tmp_path):
         stop.set()
         for thread in threads:
             thread.join()
-    part, sentence = diagnose(tally.row(1, 1), tally.table(True), roles.settings)
+    part, sentence, _ = diagnose(tally.row(1, 1), tally.table(True), roles.settings)
     assert part == slow and relief in sentence
-
-
-@pytest.fixture
-def page(need):
-    """Fails the test on any script error, and on any request that would leave the dashboard's own server."""
-    with sync_playwright() as playwright:
-        offline = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-        offline.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        browser = playwright.chromium.launch(executable_path=need("chromium"), args=offline)
-        page, problems = browser.new_page(), []
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or problems.append(request.url))
-        yield page
-        browser.close()
-    assert problems == []
 
 
 def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
@@ -134,9 +117,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
         expect(page.locator("#name")).to_have_text(HOSTILE)
         expect(page.locator("#about")).to_contain_text(re.compile("CartPole-v1 · (cpu|cuda)"))
         expect(page.locator("#advice")).to_contain_text("is the bottleneck")
-        expect(page.locator(".chart", has_text="Return against steps").locator(".legend")).to_contain_text(
-            re.compile(r"eval \d")
-        )
+        expect(page.get_by_label("Return", exact=True).locator(".legend")).to_contain_text(re.compile(r"eval \d"))
         expect(page.locator("#actors .actor")).to_have_count(2)
         until(lambda: page.evaluate("document.getElementById('clip').naturalWidth"), what="the episode")
         assert page.locator("img[src=x]").count() == 0
@@ -209,4 +190,4 @@ def test_a_report_groups_seeds_and_sets_published_scores_beside_atari(page):
     assert float(seeds["high"]) == pytest.approx(14 + 4.303 * 4 / 3**0.5, abs=0.01)  # Student's t with 2 degrees
     page.set_content(path.read_text())
     expect(page.locator("tr", has_text="Rainbow, published")).to_contain_text("20.9")
-    assert page.locator("img").count() == 1
+    assert page.locator("img").count() == 0 and page.locator("svg").count() == 2

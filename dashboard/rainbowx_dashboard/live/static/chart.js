@@ -129,7 +129,7 @@ export class Chart {
       padding: [10, 14, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: unzoom } },
-      scales: { x: { time: false, range: (_, low, high) => this.view.zoom ?? [0, high || 1] }, y: { range } },
+      scales: { x: { time: false, range: (plot) => this.view.zoom ?? [0, plot.data[0].at(-1) || 1] }, y: { range } },
       axes: [
         { ...axis(timed ? "s" : ""), size: 24, space: 70, grid: { show: false }, ...(timed && { incrs: TIME_STEPS }) },
         { ...axis(this.unit), size: 54, space: 26 },

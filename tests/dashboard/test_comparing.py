@@ -33,8 +33,8 @@ def test_runs_are_read_at_the_pointer_zoomed_hidden_and_told_apart(page, show):
     short = made_up_run("runs/short", {1000: 20, 5000: 70}, {"env.kwargs.x": HOSTILE}, phase="running")
     chart = show()
     readout, legend = chart.locator(".readout li"), chart.locator(".legend")
-    expect(page.locator("[data-run] .differences").first).to_have_text("env.kwargs={}agent.gamma=0.5")
-    assert "<img src=x" in page.locator("[data-run] .differences").last.inner_text()
+    expect(page.locator("tr[data-run] .differences").first).to_have_text("env.kwargs={}agent.gamma=0.5")
+    assert "<img src=x" in page.locator("tr[data-run] .differences").last.inner_text()
 
     point_at(chart, 0.5)
     expect(readout).to_have_text(["short 70", "long 50"])  # at the step of their weights
@@ -53,7 +53,7 @@ def test_runs_are_read_at_the_pointer_zoomed_hidden_and_told_apart(page, show):
     point_at(chart, 0.1)
     expect(readout).to_have_text(["short 20", "long 10"])
 
-    page.get_by_role("button", name="Time").click()
+    chart.get_by_role("button", name="by steps").click()
     page.get_by_label("Show long").uncheck()
     point_at(chart, 0.99)
     expect(readout).to_have_text(["short 70"])
@@ -67,8 +67,9 @@ def test_twenty_runs_on_two_environments_stay_readable_and_more_may_come(page, s
     Path("runs/plots").mkdir()
     made_up_run("runs/torn", {1: 1}).config.write_text("[")
     chart = show()
+    expect(page.locator("#environments button")).to_have_text(["A · 10 runs", "B · 10 runs · 1 failed"])
     expect(page.locator("#run-rows th")).to_have_text(["A", "B"])
-    expect(page.locator("[data-run]", has=page.locator(".failed"))).to_contain_text("study/13")
+    expect(page.locator("tr[data-run]", has=page.locator(".failed"))).to_contain_text("study/13")
     expect(page.locator("#notes li")).to_have_text([re.compile("plots holds no run"), re.compile("torn is damaged")])
     assert len({dot.get_attribute("class") for dot in page.locator("#run-rows .dot").all()}) == 2  # seeds share one
 
@@ -80,7 +81,7 @@ def test_twenty_runs_on_two_environments_stay_readable_and_more_may_come(page, s
     chosen.evaluate("(button) => button.focus()")
     selected = page.evaluate("String(getSelection())")
     made_up_run("runs/late", {1000: 0})
-    expect(page.locator("[data-run]")).to_have_count(21)
+    expect(page.locator("tr[data-run]")).to_have_count(21)
     expect(chosen).to_be_focused()
     assert "has finished" in selected == page.evaluate("String(getSelection())")
     point_at(chart, 0.999)

@@ -31,11 +31,17 @@ export class Chart {
   constructor(metrics, title, names, view, redraw) {
     Object.assign(this, { metrics, names, view, redraw, unit: metrics[names[0]].unit });
     this.ofTask = ["reward", "own"].includes(this.unit); // its scale is the environment's
+    this.axis = this.ofTask ? "env_steps" : "wall_seconds";
+    this.toggle = element("button", { class: "axis", title: "Switch between steps and time" });
+    this.toggle.onclick = () => {
+      this.axis = this.axis === "env_steps" ? "wall_seconds" : "env_steps";
+      redraw();
+    };
     this.subtitle = element("span", "muted");
     this.legend = element("div", "legend");
     this.readout = element("ol", "readout");
     this.canvas = element("div");
-    const heading = element("h3", "", title, this.subtitle);
+    const heading = element("h3", "", title, this.subtitle, this.toggle);
     heading.title = names.map((name) => `${metrics[name].label}: ${metrics[name].meaning}`).join("\n");
     this.card = element("section", { class: "card chart", "aria-label": title }, heading, this.legend, this.canvas, this.readout);
     this.height = names.includes("train_return") ? 240 : 140;
@@ -47,7 +53,7 @@ export class Chart {
   }
 
   findLines(runs, histories) {
-    const { selected, hidden, pointedId, axis } = this.view;
+    const { selected, hidden, pointedId } = this.view;
     const shown = runs.filter((run) => !hidden.has(run.id) && (!this.ofTask || run.env === selected.env));
     const marked = shown.find((run) => run.id === pointedId) ?? selected;
     return shown.toSorted((a, b) => (a === marked) - (b === marked)).flatMap((run) => {
@@ -58,7 +64,7 @@ export class Chart {
         colour: this.several ? run.colour : n,
         dash: this.several ? DASHES[n] : name === "target_ratio" ? DASHES[1] : [],
         faint: this.several && run !== marked,
-        data: points(history[axis], history[name]),
+        data: points(history[this.axis], history[name]),
       }] : []));
     });
   }
@@ -70,9 +76,10 @@ export class Chart {
     this.card.hidden = repeats || (!this.lines.length && this.names[0] === "gpu_busy");
     const unit = ["updates", "steps", "messages", "cores"].includes(this.unit) ? this.unit : "";
     show(this.subtitle, [this.several && this.ofTask ? this.view.selected.env : unit]);
+    show(this.toggle, [this.axis === "env_steps" ? "by steps" : "by time"], true);
     const data = this.lines.length ? uPlot.join(this.lines.map((line) => line.data)) : [[]];
     const styles = this.lines.map(({ name, colour, faint }) => [name, colour, faint]);
-    const shape = JSON.stringify([theme("--line"), this.view.axis, styles]);
+    const shape = JSON.stringify([theme("--line"), this.axis, styles]);
     if (shape !== this.shape) {
       this.shape = shape;
       this.plot?.destroy();
@@ -93,7 +100,7 @@ export class Chart {
 
     const items = read.filter((line) => line.run === this.view.selected)
       .map((line) => entry("span", line.name === "train_return" ? "training" : this.metrics[line.name].label, line));
-    if (x != null) items.push(element("span", "", `at ${format(x, this.view.axis === "wall_seconds" ? "s" : "")}`));
+    if (x != null) items.push(element("span", "", `at ${format(x, this.axis === "wall_seconds" ? "s" : "")}`));
     show(this.legend, items.length ? items : [this.lines.length ? "" : "No data"]);
     const ranked = read.filter((line) => line.name === this.names[0]).sort((a, b) => (b.value ?? -Infinity) - (a.value ?? -Infinity));
     show(this.readout, this.several && x != null ? ranked.map((line) => entry("li", line.run.name, line)) : []);
@@ -102,7 +109,7 @@ export class Chart {
   zoom(plot) {
     const { left, width } = plot.select;
     if (width < REACH) return;
-    this.view.zoom = [left, left + width].map((place) => plot.posToVal(place, "x"));
+    this.view.zooms[this.axis] = [left, left + width].map((place) => plot.posToVal(place, "x"));
     plot.setSelect({ width: 0, height: 0 }, false);
     this.redraw();
   }
@@ -119,9 +126,9 @@ export class Chart {
       if (this.unit === "share" || low == null) return [0, 1];
       return this.ofTask ? uPlot.rangeNum(low, high, 0.1, true) : [0, high * 1.1 || 1];
     };
-    const timed = this.view.axis === "wall_seconds";
+    const timed = this.axis === "wall_seconds";
     const unzoom = () => () => {
-      this.view.zoom = null;
+      this.view.zooms = {};
       this.redraw();
     };
     return {
@@ -129,7 +136,7 @@ export class Chart {
       padding: [10, 14, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, drag: { setScale: false }, bind: { dblclick: unzoom } },
-      scales: { x: { time: false, range: (plot) => this.view.zoom ?? [0, plot.data[0].at(-1) || 1] }, y: { range } },
+      scales: { x: { time: false, range: (plot) => this.view.zooms[this.axis] ?? [0, plot.data[0].at(-1) || 1] }, y: { range } },
       axes: [
         { ...axis(timed ? "s" : ""), size: 24, space: 70, grid: { show: false }, ...(timed && { incrs: TIME_STEPS }) },
         { ...axis(this.unit), size: 54, space: 26 },

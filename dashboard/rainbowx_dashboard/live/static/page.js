@@ -5,12 +5,12 @@ import { $, element, show } from "./dom.js";
 import { drawEpisode, verdict } from "./ending.js";
 import { duration, format } from "./format.js";
 import { drawPipeline } from "./pipeline.js";
-import { drawRuns, listenToRuns, paint, pill, status } from "./runs.js";
+import { drawRuns, isBad, listenToRuns, paint, pill, status } from "./runs.js";
 
 const PATIENCE = 10_000; // milliseconds that the server may take
 
 // What the user has chosen to look at.
-const view = { selectedId: null, pointedId: NaN, hidden: new Set(), axis: "env_steps", zoom: null };
+const view = { selectedId: null, pointedId: NaN, hidden: new Set(), zooms: {} };
 const histories = new Map();
 const fetchedAt = new Map(); // the run's own time at its last history
 let board = { runs: [], notes: [] };
@@ -45,7 +45,7 @@ function draw() {
   paint(runs);
   drawHeader(run);
   drawRuns(runs, view);
-  $("overview").classList.toggle("bad", ["dead", "failed", "unreachable", "in trouble"].includes(status(run)));
+  $("overview").classList.toggle("bad", isBad(run));
   show($("troubles"), live ? run.troubles.map((text) => element("li", "", text)) : [], true);
   show($("advice"), verdict(run), true);
   show($("events"), run.events.toReversed().map((event) => element("li", { class: event.kind, "data-key": `${run.id} ${event.time}` },
@@ -53,8 +53,7 @@ function draw() {
   drawPipeline(metrics, run, live);
   drawEpisode(run, farewell?.gif);
   drawActors(run, live);
-  for (const button of $("axes").children) button.setAttribute("aria-pressed", button.value === view.axis);
-  $("reset").disabled = !view.zoom;
+  $("reset").hidden = !Object.keys(view.zooms).length;
   drawCharts(runs, histories);
 }
 
@@ -101,12 +100,8 @@ const metrics = await get("api/metrics");
 const drawCharts = makeCharts($("charts"), metrics, $("episode"), view, draw);
 listenToRuns(view, draw);
 $("filter").oninput = draw;
-$("axes").onclick = ({ target }) => {
-  if (target.value) Object.assign(view, { axis: target.value, zoom: null });
-  draw();
-};
 $("reset").onclick = () => {
-  view.zoom = null;
+  view.zooms = {};
   draw();
 };
 awaitFarewell();

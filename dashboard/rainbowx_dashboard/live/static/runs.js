@@ -5,6 +5,7 @@ import { format } from "./format.js";
 export const COLOURS = 10; // as in the style sheet
 
 export const status = (run) => (run.condition === "running" && run.troubles.length ? "in trouble" : run.condition);
+export const isBad = (run) => ["dead", "failed", "unreachable", "in trouble"].includes(status(run));
 export const pill = (run) => element("span", `pill ${status(run).replace(" ", "-")}`, status(run));
 
 /** Each run has a colour of its own while they last. Beyond that, the seeds of one experiment share one. */
@@ -29,9 +30,17 @@ function row(run, view) {
     element("td", "differences", ...Object.entries(run.differences).map(setting)));
 }
 
+function summary(env, members, view) {
+  const bad = [...Map.groupBy(members.filter(isBad), status)].map(([name, same]) => element("b", "alarm", ` · ${same.length} ${name}`));
+  return element("button", { "data-run": members[0].id, "aria-pressed": String(env === view.selected.env) },
+    `${env} · ${members.length} run${members.length > 1 ? "s" : ""}`, ...bad);
+}
+
 export function drawRuns(runs, view) {
+  const environments = [...Map.groupBy(runs, (run) => run.env)];
   $("runs").hidden = runs.length < 2;
-  show($("run-rows"), [...Map.groupBy(runs, (run) => run.env)].flatMap(([env, members]) => [
+  show($("environments"), environments.map(([env, members]) => summary(env, members, view)));
+  show($("run-rows"), environments.flatMap(([env, members]) => [
     element("tr", { "data-key": `env ${env}` }, element("th", { colspan: 6, scope: "rowgroup" }, env)),
     ...members.map((run) => row(run, view)),
   ]));
@@ -44,6 +53,12 @@ export function listenToRuns(view, draw) {
     if (event.target.matches("input")) view.hidden.delete(id) || view.hidden.add(id);
     else if (event.target.closest("button")) view.selectedId = id;
     draw();
+  };
+  $("environments").onclick = (event) => {
+    if (!event.target.closest("button")) return;
+    view.selectedId = idOf(event);
+    draw();
+    $("run-rows").querySelector(".selected").previousSibling.scrollIntoView({ container: "nearest" });
   };
   const point = (id) => {
     if (Object.is(view.pointedId, id)) return;

@@ -27,7 +27,7 @@ class Board:
                 yield number, label, state, condition(view, state)
 
     def describe(self) -> dict[str, Any]:
-        by_env = defaultdict(list)
+        by_env: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for number, label, state, now in self.states():
             extra = {"id": number, "name": label, "condition": now, "silence": self.views[number].silence(state)}
             by_env[state.env].append(msgspec.structs.asdict(state) | extra)

@@ -15,7 +15,7 @@ import torch
 import rainbowx
 from rainbowx_agent import memory, network
 
-SEEDS, MOST_STEPS = (100, 101, 102), 100_000
+SEEDS, MOST_STEPS = (100, 101, 102), 200_000
 REMEMBERED = {
     "cue-10": (partial(tasks.Cue, 10), 0.95),
     "cue-50": (partial(tasks.Cue, 50), 0.95),

@@ -84,9 +84,8 @@ _CLASSIC = (
 
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": _CLASSIC,
-    # One of many joints adds little to a long return. It shows in short ones, and if it is moved on its own.
-    "control": _CLASSIC
-    | {"agent.gamma": 0.99, "agent.n_step": 3, "agent.epsilon": "decay", "agent.epsilon_final": 0.1},
+    # One of many joints adds little to a long return, and shows better in short ones.
+    "control": _CLASSIC | {"agent.gamma": 0.99, "agent.n_step": 3},
     # Where every step's reward says something and no ending matters, a short horizon finds a good policy far sooner.
     "shaped": _CAREFUL | {"agent.gamma_steps": 60_000, "agent.bursts": 0.02},
     # Where states recur, a greedy policy loops unless its values are exact, and noise alone does not get far.
@@ -311,8 +310,6 @@ def starting_point(preset: str, asked: dict[str, Any]) -> dict[str, Any]:
         values = values | {"agent.distribution": "categorical"}
     agent = asked.get("agent.name", values.get("agent.name", "rainbow"))
     values = values | AGENTS[agent] | {"run.preset": preset, "agent.name": agent}
-    if values["agent.epsilon"] == "auto":  # the agent leaves it open
-        values["agent.epsilon"] = PRESETS[preset].get("agent.epsilon", "auto")
     if asked.get("agent.memory", values["agent.memory"]):
         values |= _with_memory(values, asked)
     if "agent.gamma" in asked:  # it holds from the start

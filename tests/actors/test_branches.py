@@ -10,6 +10,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
 import rainbowx
 import toys
@@ -98,6 +99,15 @@ def test_bins_are_kept_by_a_resume_and_named_in_the_export():
         quick_train(make, "other", 300, {"agent.bins": 3}, start_from=result)
     with pytest.raises(RainbowxError, match=r"agent\.bins would have no effect"):
         Roles(toys.Lamps, {"agent.bins": 3})
+
+
+@pytest.mark.parametrize(("kind", "preset"), [(2, "control"), (0, "classic")])
+def test_many_continuous_dimensions_have_a_preset(kind, preset):
+    def make():
+        space = spaces.Box(-9, 9)
+        return TransformObservation(toys.Lamps(kind), lambda _: space.sample(), space)
+
+    assert Roles(make).settings.run.preset == preset
 
 
 class Gated(gymnasium.Env):

@@ -95,6 +95,8 @@ def test_an_environments_own_settings_beat_the_shared_ones_and_yield_to_the_comm
 def test_the_shipped_studies_are_sound():
     runs = {name: len(cells(read_study(name), {})) for name in SHIPPED}
     assert (runs["rainbow-ablation"], runs["atari-5"], runs["classic"]) == (57 * 7, 5 * 3, 2 * 17 * 5)
+    rainbow, _, dqn = cells(read_study("classic"), {})[:3]
+    assert "agent.epsilon_steps" in dqn.asked.keys() - rainbow.asked.keys()  # which would be refused
     assert cells(Study(["pong"]), {"agent.name": "btr"})[0].label == "btr"
 
 

@@ -10,6 +10,11 @@ from rigs import RAINBOWX, Command, Redis
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """These mostly wait, and would otherwise be left to do so alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_ray.py", "test_faults.py"))
+
+
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

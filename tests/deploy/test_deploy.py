@@ -87,7 +87,7 @@ def test_the_services_learn_cartpole_scale_resume_and_stay_finished(compose, spa
 
     def page():
         with urlopen(f"http://127.0.0.1:{page_port}/api/runs") as response:
-            return [run["condition"] for run in json.load(response)]
+            return [run["condition"] for run in json.load(response)["runs"]]
 
     assert not healthy("learner")
     running = up()

@@ -56,7 +56,8 @@ class Probe:
 
     @property
     def slow_to_make(self) -> bool:
-        return self.make_seconds > SLOW_MAKE_SECONDS
+        """An Atari game is so only on a busy machine, which must not change its recipe."""
+        return self.make_seconds > SLOW_MAKE_SECONDS and not self.atari
 
     def protocol(self, settings: Settings) -> dict[str, Any]:
         """The conditions that a score was earned under."""

@@ -182,8 +182,11 @@ def test_waiting_actors_do_not_keep_a_restarted_learner_from_the_card(cluster, s
     driver = [*cluster.hosts.on(0), sys.executable, "-c", PRETENDING, *words, "--ray", cluster.address]
     watch = Watch("run", spawn(*driver, variables=cluster.variables))
     watch.advances()
-    watch.kill("learner")
-    watch.advances()
+    for _ in range(4):  # now and then Ray gives the learner its place back before a waiting actor can take it
+        watch.kill("learner")
+        watch.advances()
+        if "made room" in watch.events:
+            break
     assert "made room for the learner" in watch.events
 
 

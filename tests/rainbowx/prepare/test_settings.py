@@ -97,6 +97,7 @@ def test_more_actors_divide_the_environments_unless_asked_otherwise(monkeypatch)
     monkeypatch.setattr(machine, "available_memory", lambda: 10**10)
     assert [resolve(f"actor.count={count}").actor.envs for count in (1, 4, 40)] == [16, 4, 1]
     assert resolve("actor.count=4", "actor.envs=7").actor.envs == 7
+    monkeypatch.setattr("rainbowx_actors.envs.probe.SLOW_MAKE_SECONDS", 0)  # as on a busy machine
     assert resolve("actor.count=4", env="pong").actor.envs == 16
 
 

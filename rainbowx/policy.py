@@ -12,8 +12,9 @@ from rainbowx_agent.acting import ActingPolicy
 from rainbowx_agent.memory import Past
 from rainbowx_agent.process_state import OwnGenerators, plain_torch
 from rainbowx_core.errors import RainbowxError
+from rainbowx_core.frame_buffer import FrameBuffer, read_mask
 from rainbowx_core.settings import Settings
-from rainbowx_core.spec import MASK, FrameBuffer
+from rainbowx_core.spec import MASK
 
 
 class Policy:
@@ -73,7 +74,7 @@ class Policy:
         leaves = self._read(observation, ())
         if mask is None and spec.mask_source == "observation":
             mask = observation[MASK]
-        return self._evaluate(leaves, None if mask is None else spec.read_mask(mask), reward)
+        return self._evaluate(leaves, None if mask is None else read_mask(spec, mask), reward)
 
     def _for_batch(self, observations: Any, masks: Any, rewards: Any) -> tuple[np.ndarray, np.ndarray]:
         spec = self.acting.spec
@@ -105,7 +106,7 @@ class Policy:
         """An empty one allows all: a vector environment shows an episode's last, and ignores the action for it."""
         spec = self.acting.spec
         if spec.dimensions:
-            masks = [spec.read_mask(mask, final=True) for mask in masks]
+            masks = [read_mask(spec, mask, final=True) for mask in masks]
         legal, wanted = np.asarray(masks) != 0, (count, spec.actions)
         if legal.shape != wanted:
             raise RainbowxError(f"The masks have shape {legal.shape}, but {wanted} is expected.")

@@ -60,6 +60,15 @@ def bench(part, *options, cores=None):
     return last_json([sys.executable, "-m", "rainbowx", "bench", part, "--json", *options], cores)
 
 
+def kept(name, measure):
+    """A long measurement is made once, and read from the peers' folder after that."""
+    path = FOLDER / f"{name.replace('/', '-')}.json"
+    if not path.exists():
+        path.write_text(json.dumps(measure()))
+        print(path.stem, path.read_text(), flush=True)
+    return json.loads(path.read_text())
+
+
 def write_table(file, name, header, rows):
     """Between the markers of that name in a page of the manual."""
     page = HERE.parent.parent / "docs" / file

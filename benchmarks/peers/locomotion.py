@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 
-from environments import FOLDER, peer, write_table
+from environments import FOLDER, kept, peer, write_table
 from solve import SEEDS, TABLES
 
 import rainbowx
@@ -33,12 +33,9 @@ def ours(env, seed):
 
 
 def measure(agent, env, seed):
-    path = FOLDER / f"locomotion-{agent}-{env}-{seed}.json"
-    if not path.exists():
-        library, _, algorithm = agent.lower().partition(" ")
-        job = "score", algorithm.upper(), env, seed, SECONDS, EPISODES
-        path.write_text(json.dumps(peer(library, *job, cores=1) if algorithm else ours(env, seed)))
-        print(path.stem, path.read_text(), flush=True)
+    library, _, algorithm = agent.lower().partition(" ")
+    job = "score", algorithm.upper(), env, seed, SECONDS, EPISODES
+    kept(f"locomotion-{agent}-{env}-{seed}", lambda: peer(library, *job, cores=1) if algorithm else ours(env, seed))
 
 
 def cell(agent, env):

@@ -5,7 +5,6 @@ Finished runs are kept in the peers' folder, and skipped when this is started ag
 """
 
 import itertools
-import json
 import math
 import statistics
 import subprocess
@@ -16,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from environments import FOLDER, HERE, install, peer, write_table
+from environments import HERE, install, kept, peer, write_table
 from passed import passed
 
 SEEDS = (100, 101, 102)
@@ -81,13 +80,12 @@ def other(name, task, seed):
 
 
 def result(name, task, seed):
-    path = FOLDER / f"solve-{name}-{task.env.replace('/', '-')}-{seed}.json"
-    if not path.exists():
+    def measure():
         start = time.monotonic()
         run = rainbowx(task, seed) if name == "rainbowx" else other(name, task, seed)
-        path.write_text(json.dumps(run | {"whole_seconds": time.monotonic() - start}))
-        print(path.stem, path.read_text(), flush=True)
-    return json.loads(path.read_text())
+        return run | {"whole_seconds": time.monotonic() - start}
+
+    return kept(f"solve-{name}-{task.env}-{seed}", measure)
 
 
 def median(runs, key):

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import pydantic
 import safetensors
 import tomli_w
 
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.messages import Ledger
-from rainbowx_core.settings import Settings
+from rainbowx_core.settings import Settings, first_problem
 from rainbowx_core.spec import Spec
 
 FORMAT = 6
@@ -177,6 +178,8 @@ class RunFolder:
                 tables[section] = values | tables.get(section, {})
             settings = Settings.model_validate(tables)
             return settings, msgspec.convert(_from_format_1(data, settings) if data["format"] == 1 else data, Manifest)
+        except pydantic.ValidationError as error:  # it may have been edited
+            raise RainbowxError(f"Bad settings in {self.config}: {first_problem(error)}.") from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise RainbowxError(f"{self.path} is damaged: {error}") from error
 

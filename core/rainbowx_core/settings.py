@@ -8,6 +8,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
@@ -40,6 +41,13 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 def setting(default: Any, meaning: str, **bounds: Any) -> Any:
     return Field(default, description=meaning, **bounds)
+
+
+def first_problem(error: ValidationError) -> str:
+    first = max(error.errors(), key=lambda each: len(each["loc"]))  # of a union, the form that fits furthest
+    message = first["msg"].removeprefix("Value error, ")
+    key = ".".join(map(str, first["loc"][: 3 if first["loc"][1:2] == ("kwargs",) else 2]))
+    return f"{key} cannot be {first['input']!r}: {message[0].lower()}{message[1:]}" if key else message
 
 
 class Section(BaseModel):

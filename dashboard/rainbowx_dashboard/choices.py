@@ -20,8 +20,9 @@ class Choices:
         named = frozenset(".".join(key.split(".")[:2]) for key in asked)
         flat = {f"{section}.{key}": value for section, table in tables.items() for key, value in table.items()}
         unset = {key: None for key, field in KEYS.items() if field.default is None}
-        values = {key: value for key, value in (unset | flat).items() if key in named or key not in _OF_THE_MACHINE}
-        return cls(values, named)
+        # Every run is asked for an environment. With no record of that, any of its values may have been chosen.
+        fitted = {*_OF_THE_MACHINE} - named if "env.id" in named else set()
+        return cls({key: value for key, value in (unset | flat).items() if key not in fitted}, named)
 
     @classmethod
     def read(cls, folder: RunFolder) -> Choices:

@@ -177,8 +177,12 @@ class Learner(Role):
             raise RainbowxError(f"Training diverged: the loss is not finite. {remedy} a lower learner.learning_rate.")
         gauges |= prefixed(numbers_in(update.metrics), LOSS)
         gauges["loss"], gauges["priority_mean"] = update.loss.item(), update.priorities.mean().item()
-        gauges["q_mean"] = update.online.head.q_values(update.taken).mean().item()
-        self._measure_clipping()
+        columns, head = update.layout.split(update.columns), update.online.head
+        trained = columns.weight > 0  # a sequence also has rows of burn-in and padding
+        gauges["q_mean"] = head.q_values(update.taken[trained]).mean().item()
+        self._note_clipping(
+            head.clipping(update.bootstrap[trained], columns.reward[trained], columns.discount[trained])
+        )
         if self.settings.agent.noisy:
             gauges["noise_scale"] = update.online.output_layers[0].weight_sigma.abs().mean().item()
         if self.device.type == "cuda":  # reading the loss has waited for every span
@@ -186,9 +190,7 @@ class Learner(Role):
             self.counters["gpu_seconds"] += sum(start.elapsed_time(end) for start, end in self._gpu_spans) / 1000
             self._gpu_spans.clear()
 
-    def _measure_clipping(self) -> None:
-        columns = self.update.layout.split(self.update.columns)
-        clipping = self.update.online.head.clipping(self.update.bootstrap, columns.reward, columns.discount)
+    def _note_clipping(self, clipping: tuple[float, float] | None) -> None:
         if clipping is None or (support := self.settings.agent.support) == "auto":
             return
         (share, amount), (low, high) = clipping, support

@@ -19,6 +19,13 @@ from rainbowx_learner.batches import Layout
 from rainbowx_learner.passes import Passes
 
 
+def mean_where(trained: Tensor, values: Tensor) -> Tensor:
+    """Values that have a row for each of the batch's count only in the `trained` rows. A graph can capture it."""
+    if values.shape[:1] != trained.shape:
+        return values.mean()
+    return values.reshape(len(trained), -1).mean(1).where(trained, 0).sum() / trained.sum().clamp(min=1)
+
+
 class Update:
     """Fill `stacks`, `columns` and with memory `states`, call it, and read `priorities`.
 
@@ -82,7 +89,7 @@ class Update:
                 if name not in self.metrics and len(self.metrics) < MOST_NAMES:
                     self.metrics[name] = torch.zeros_like(self.loss)
                 if name in self.metrics:
-                    self.metrics[name].copy_(value)
+                    self.metrics[name].copy_(mean_where(columns.weight > 0, value))
 
     def copy_to_target(self) -> None:
         for ours, newest in zip(self.target.state_dict().values(), self.online.state_dict().values(), strict=True):

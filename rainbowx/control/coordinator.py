@@ -87,7 +87,8 @@ class Coordinator:
     def show_start(self) -> None:
         """Call before anything slow, or the page would go on showing how an earlier launch ended."""
         row = self.tally.row(self.wall_seconds, self.run.seconds)
-        self.page.write(row | {"bottleneck": "learner"}, [], self._standing())
+        finding = diagnose(row, [], self.run.settings)
+        self.page.write(row | {"bottleneck": finding.part}, [], finding, self._standing())
         self.page.share(self.wall_seconds)
 
     def seat_actors(self, started: int) -> None:
@@ -207,16 +208,14 @@ class Coordinator:
             self._names_told = True
             self.tell(Event("warning", caveats.too_many_names(tally.info.left_out)))
         table = tally.table(with_departed=self.plan.phase != "running")
+        finding = diagnose(row, table, run.settings, self._transport_away)
         self.row = {name: float(f"{value:.6g}") if isinstance(value, float) else value for name, value in row.items()}
-        self.row |= {
-            "wall_seconds": round(row["wall_seconds"], 2),
-            "bottleneck": diagnose(row, table, run.settings, self._transport_away).part,
-            "launch": self.plan.launch,
-        }
+        self.row |= {"wall_seconds": round(row["wall_seconds"], 2), "bottleneck": finding.part}
+        self.row["launch"] = self.plan.launch
         self.records.metrics(self.row, last)
         self.records.once_written(partial(self.callbacks.offer, self.row, self._new_evaluations))
         self._new_evaluations = []
-        self.page.write(self.row, table, self._standing(), last)
+        self.page.write(self.row, table, finding, self._standing(), last)
 
     def _standing(self) -> Standing:
         return Standing(self.plan.phase, self.stop_reason, self.device, self._transport_away)

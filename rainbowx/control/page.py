@@ -8,9 +8,10 @@ import msgspec
 
 from rainbowx.control.records import Records
 from rainbowx.prepare.run import Run
+from rainbowx_core.imports import UNNAMED
 from rainbowx_core.messages import Clip, Event, Phase
 from rainbowx_core.transport import Channel
-from rainbowx_dashboard.live.diagnosis import Adviser, Table, diagnose
+from rainbowx_dashboard.live.diagnosis import Adviser, Finding, Table
 from rainbowx_dashboard.live.views import History, State, read_history, read_state
 
 
@@ -44,10 +45,12 @@ class Page:
         if self.shared:
             self.shared.publish(clip)
 
-    def write(self, row: dict[str, Any], table: Table, standing: Standing, last: bool = False) -> None:
+    def write(
+        self, row: dict[str, Any], table: Table, finding: Finding, standing: Standing, last: bool = False
+    ) -> None:
         """In trouble the figures say little of a bottleneck, so there is no advice."""
         run, now = self.run, row["wall_seconds"]
-        finding = self.adviser.steady(diagnose(row, table, run.settings, standing.transport_away), now)
+        finding = self.adviser.steady(finding, now)
         troubles = self.adviser.troubles(table, standing.transport_away, now) if standing.phase == "running" else []
         self._state = State(
             name=run.name,
@@ -66,6 +69,7 @@ class Page:
             bottleneck="" if troubles else finding.part,
             troubles=tuple(troubles),
             no_film=self.no_film,
+            eval_can_film=not run.probe.scored.pool_size and run.settings.scored_env.id != UNNAMED,
         )
         self.records.write(run.folder.state, msgspec.json.encode(self._state), passing=not last)
 

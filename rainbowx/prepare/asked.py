@@ -13,7 +13,7 @@ import pydantic
 from rainbowx_core.arguments import parse_literal
 from rainbowx_core.errors import RainbowxError, suggest
 from rainbowx_core.presets import AGENTS, PICKED_PRESETS, PRESETS, starting_point
-from rainbowx_core.settings import KEYS, Settings
+from rainbowx_core.settings import KEYS, Settings, first_problem
 
 Values = dict[str, Any]  # by dotted key
 
@@ -94,11 +94,7 @@ def validate(values: Values, *, together: bool = True) -> Settings:
     try:
         return Settings.model_validate(tables, context={"together": together})
     except pydantic.ValidationError as error:
-        first = max(error.errors(), key=lambda each: len(each["loc"]))  # of a union, the form that fits furthest
-        message = first["msg"].removeprefix("Value error, ")
-        key = ".".join(map(str, first["loc"][: 3 if first["loc"][1:2] == ("kwargs",) else 2]))
-        problem = f"{key} cannot be {first['input']!r}: {message[0].lower()}{message[1:]}" if key else message
-        raise RainbowxError(f"Bad settings: {problem}.") from None
+        raise RainbowxError(f"Bad settings: {first_problem(error)}.") from None
 
 
 def revise(settings: Settings, changes: Values) -> Settings:

@@ -14,7 +14,7 @@ from rainbowx_agent.inputs import split_leaves
 from rainbowx_agent.inputs.vectors import Standardised
 from rainbowx_agent.network import Network
 from rainbowx_core.errors import RainbowxError
-from rainbowx_core.spec import FrameBuffer
+from rainbowx_core.frame_buffer import FrameBuffer
 from rigs import Roles, exported, quick_train
 
 TWO = spaces.Discrete(2)

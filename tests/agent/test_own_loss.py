@@ -16,6 +16,17 @@ def test_the_loss_decides_what_is_learnt_and_reports_its_metrics():
     assert (Watch("run").row["loss/reward"], Watch("run").row["loss/<b>"]) == (3, 5)
 
 
+def telling(batch):
+    return *batch.usual_loss(), {"reward": batch.reward, "q": batch.q_taken}
+
+
+def test_with_memory_metrics_leave_out_the_padding_of_sequences():
+    settings = {"agent.loss": "test_own_loss:telling", "env.kwargs.payouts": [3, 3], "agent.memory": True}
+    quick_train("toys:Bandit", "run", 600, settings)
+    row = Watch("run").row
+    assert row["loss/reward"] == 3 and row["q_mean"] == pytest.approx(row["loss/q"], rel=0.05)
+
+
 def by_the_fields(batch):
     assert torch.equal(batch.outputs[torch.arange(len(batch.action)), batch.action], batch.taken)
     return batch.usual_loss()[0], (batch.action + 10 * batch.legal.sum(1)) / 100

@@ -70,3 +70,10 @@ def test_a_newer_format_and_a_plain_folder_are_refused():
     Path("run.json").write_text('{"format": 99}')
     with pytest.raises(RainbowxError, match="newer rainbowx"):
         rainbowx.load(".")
+
+
+def test_a_slip_in_an_edited_config_is_named():
+    config = shutil.copytree(STORED / "format-6/memory", Path("run")) / "config.toml"
+    config.write_text(config.read_text().replace("hidden = 8", "hidden = 0"))
+    with pytest.raises(RainbowxError, match=r"^Bad settings in .*config.toml: agent.hidden cannot be 0: .* 1\.$"):
+        rainbowx.resume("run")

@@ -10,10 +10,11 @@ import filelock
 import pytest
 from playwright.sync_api import expect
 
+import toys
 from pages import change_state, made_up_run
 from rainbowx_core.messages import Event
 from rainbowx_dashboard.live.diagnosis import Adviser, Finding
-from rigs import SMALL, Watch, address_of, sets, until
+from rigs import SMALL, Watch, address_of, quick_train, sets, until
 
 ENDLESS = ("--out", "run", "--steps", "1e9", *sets(SMALL | {"eval.every_steps": 300, "eval.episodes": 1}))
 GATED = """
@@ -51,6 +52,18 @@ def test_a_page_in_the_background_learns_of_the_finish_and_the_terminals_score(p
     expect(page.locator("#condition")).to_have_text("finished")
     expect(page.locator("#advice")).to_contain_text("it reached the return. Best evaluation: 485.")
     expect(page.get_by_label("Return", exact=True).locator(".legend")).to_contain_text("eval 485")
+
+
+def test_the_episode_card_offers_no_command_that_would_be_refused(page, cli):
+    Path("pooled.py").write_text(
+        "import gymnasium.vector as v, toys\nmake = lambda: v.SyncVectorEnv([toys.Bandit] * 2)"
+    )
+    quick_train("pooled:make", "runs/pool", 100)
+    quick_train(lambda: toys.Bandit(), "runs/function", 100)
+    page.goto(address_of(cli("dashboard", "runs", "--port", 0)))
+    for name, reason in (("pool", "A vector environment"), ("function", "A serial run")):
+        page.locator("#run-rows").get_by_role("button", name=name).click()
+        expect(page.locator("#no-clip")).to_have_text(re.compile(f"^{reason}.* here.$"))
 
 
 def test_trouble_comes_first_and_a_failure_is_named(page, begin):

@@ -1,12 +1,16 @@
 import csv
+import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
+import tomli_w
 from playwright.sync_api import expect
 
 from pages import lowest_contrast, made_up_run, overflows
 from rainbowx_core.errors import RainbowxError
 from rainbowx_dashboard.reports.report import write_report
+from rigs import TESTS
 
 
 def rows_of(*paths):
@@ -62,3 +66,14 @@ def test_a_sweeps_scores_are_on_the_screen_of_a_phone_in_either_scheme(page):
         expect(page.get_by_role("columnheader", name=name)).to_be_in_viewport(ratio=0.99)
         assert not overflows(page) and lowest_contrast(page) >= 4.5
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 24)")
+
+
+@pytest.mark.parametrize(("key", "size"), [("replay.capacity", 300), ("replay.min_size", 300), ("actor.envs", 3)])
+def test_runs_of_the_first_format_are_told_apart_though_it_did_not_record_what_was_asked(key, size):
+    section, name = key.split(".")
+    for value in (size, size + 1):
+        config = shutil.copytree(TESTS / "stored_runs/format-1/quantile", Path(f"runs/{value}")) / "config.toml"
+        tables = tomllib.loads(config.read_text())
+        tables[section][name] = value
+        config.write_text(tomli_w.dumps(tables))
+    assert list(rows_of("runs")) == [f"rainbow {key}={size}", f"rainbow {key}={size + 1}"]

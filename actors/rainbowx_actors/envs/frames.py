@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from rainbowx_actors.envs.spaces import describe
 from rainbowx_core.errors import RainbowxError, blame
+from rainbowx_core.frame_buffer import FrameBuffer
 from rainbowx_core.settings import EnvSettings
-from rainbowx_core.spec import MASK, FrameBuffer, Spec
+from rainbowx_core.spec import MASK, Spec
 
 
 def spec_of(observations: Space, actions: Space, settings: EnvSettings, known: Spec | None) -> Spec:

@@ -51,7 +51,7 @@ def as_given(actions: Tensor, spec: Spec) -> Tensor:
 class Scored(NamedTuple):
     losses: Tensor  # [batch], before the importance weights
     priorities: Tensor  # [batch], before the exponent alpha
-    metrics: Mapping[str, Tensor] = {}  # one number each
+    metrics: Mapping[str, Tensor] = {}  # of any shape
 
 
 def make_objective(agent: AgentSettings) -> Callable[[LossBatch], Scored]:
@@ -83,8 +83,7 @@ def _call_users(name: str, loss: Callable[[LossBatch], Any], batch: LossBatch) -
     for key, value in metrics.items():
         if not (isinstance(key, str) and isinstance(value, Tensor)):
             raise RainbowxError(f"{name} must give its metrics as tensors by name, which {key!r} is not.")
-    means = {key: value.detach().float().mean() for key, value in metrics.items()}
-    return Scored(losses, priorities.detach().float(), means)
+    return Scored(losses, priorities.detach().float(), {key: value.detach().float() for key, value in metrics.items()})
 
 
 def require_sound_priorities(priorities: Tensor, agent: AgentSettings) -> None:

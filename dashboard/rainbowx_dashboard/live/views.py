@@ -39,6 +39,7 @@ class State(Message, frozen=True):
     bottleneck: str = ""  # that the advice is for
     troubles: tuple[str, ...] = ()
     no_film: str = ""  # why no episode can come
+    eval_can_film: bool = True  # whether `rainbowx eval --video` could make one afterwards
 
 
 class History(Message, frozen=True):

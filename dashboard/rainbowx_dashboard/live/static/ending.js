@@ -27,7 +27,8 @@ export function verdict(run) {
 
 export function drawEpisode(run, gif) {
   const awaited = !run.no_film && ["running", "finishing"].includes(run.condition);
-  const later = [" To film one from its weights: ", code(`pip install ".[video]" && rainbowx eval ${run.folder} --video episode.mp4`)];
+  const command = code(`pip install ".[video]" && rainbowx eval ${run.folder} --video episode.mp4`);
+  const later = run.eval_can_film ? [" To film one from its weights: ", command] : [];
   show($("no-clip"), run.clip ? [] : awaited ? ["An episode plays here after an evaluation."] : [run.no_film || "No episode was filmed.", ...later]);
   show($("clip-caption"), run.clip ? [`Return ${format(run.clip.score, "reward")}, with the weights of step ${format(run.clip.env_steps)}`] : []);
   $("clip").hidden = !run.clip;

@@ -1,4 +1,7 @@
-"""Searches for a learning rate with Optuna, and prunes the trials that fall behind. Usage: optuna_search.py [TRIALS]"""
+"""Searches for a learning rate with Optuna, and prunes the trials that fall behind.
+
+Usage, after `pip install optuna`: optuna_search.py [TRIALS]
+"""
 
 import sys
 

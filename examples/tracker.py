@@ -1,4 +1,4 @@
-"""Records a run in Weights & Biases. With WANDB_MODE=offline it needs no account."""
+"""Records a run in Weights & Biases. It needs `pip install wandb`, and with WANDB_MODE=offline no account."""
 
 import wandb
 

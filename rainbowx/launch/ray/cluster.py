@@ -42,7 +42,9 @@ def _connect(address: str) -> None:
             socket.create_connection((host, int(port)), timeout=3).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:
-        raise RainbowxError(f"Cannot reach a Ray cluster at '{address}': {error}") from error
+        none_here = address == "auto" and isinstance(error, ConnectionError)  # Ray's words name its own options
+        cause = "none answers on this machine. To start one: ray start --head" if none_here else error
+        raise RainbowxError(f"Cannot reach a Ray cluster at '{address}': {cause}") from error
 
 
 def _nodes(with_gpu: bool = False) -> list[dict[str, float]]:
@@ -70,7 +72,7 @@ class RayCluster:
         self.handles: dict[str, RayHandle] = {}
         self._learner_placed = False
         self._warnings: list[str] = []
-        self._changed_at = self._counted_at = self._learner_asked_at = time.monotonic()
+        self._counted_at = self._learner_asked_at = time.monotonic()
         self._waiting_told = ""
 
     def survey(self, settings: Settings) -> Hardware:
@@ -110,8 +112,7 @@ class RayCluster:
         may_start = self._learner_has_its_place if self._competes(identity.role) else lambda: True
         handle = RayHandle(worker_spec, self.modules, options, self.run.folder, checkpoint, may_start)
         self.handles[identity.name] = handle
-        self._changed_at = time.monotonic()
-        return self.handles[identity.name]
+        return handle
 
     def upkeep(self, tell: Callable[[Event], None]) -> int:
         if self.server and self.server.revive():
@@ -126,8 +127,7 @@ class RayCluster:
                         handle.give_way()
             if self.fills_cluster:
                 self.actors = max(self.actors, self._spare_cores(self.options["learner"]["num_cpus"]))
-            if time.monotonic() - self._changed_at > PLACEMENT_SECONDS:
-                self._tell_waiting(tell)
+            self._tell_waiting(tell)
         return self.actors
 
     def close(self) -> None:
@@ -143,9 +143,7 @@ class RayCluster:
         return self._learner_placed
 
     def _tell_waiting(self, tell: Callable[[Event], None]) -> None:
-        waiting = [
-            name.partition("-")[0] for name, handle in self.handles.items() if not (handle.placed or handle.ended)
-        ]
+        waiting = [name.partition("-")[0] for name, handle in self.handles.items() if handle.waited > PLACEMENT_SECONDS]
         text = ", ".join(f"{waiting.count(role)} × {role} ({self._needs(role)})" for role in dict.fromkeys(waiting))
         if text and text != self._waiting_told:
             tell(Event("warning", f"Waiting for room on the cluster: {text}."))

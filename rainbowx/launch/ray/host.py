@@ -114,6 +114,11 @@ class RayHandle:
     def placed(self) -> bool:
         return self.host is not None and bool(ray.wait([self._ready], timeout=0)[0])
 
+    @property
+    def waited(self) -> float:
+        """Seconds since it asked Ray for a place, if it still waits for one."""
+        return 0 if self.host is None or self.ended or self.placed else time.monotonic() - self._asked_at
+
     def poll(self) -> Exit | None:
         if self.ended or time.monotonic() < self._poll_at:
             return self.ended
@@ -121,6 +126,7 @@ class RayHandle:
         if self.host is None:
             if self.may_start():
                 self.host = _REMOTE.options(max_concurrency=3, **self.options).remote(*self.arguments, self.checkpoint)
+                self._asked_at = time.monotonic()
                 self._ready, self._result = self.host.ready.remote(), self.host.run.remote()
                 self._next_checkpoint = None if self.checkpoint is None else self.host.next_checkpoint.remote()
         elif ray.wait([self._result], timeout=0)[0]:

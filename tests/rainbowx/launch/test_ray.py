@@ -88,6 +88,7 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
     join(1, cpus=2)
     watch = Watch("run", on_head("train", "mine:Bandit-v0", "--out", "run", "--steps", "1e9", "--actors", 2, *SETTINGS))
     watch.advances()
+    watch.until(lambda: "Waiting for room on the cluster: 1 × actor (1 CPU)." in watch.events)
     assert watch.row["actors"] == 1
     join(2, cpus=1)
     watch.until(lambda: watch.row["actors"] == 2, "the second actor")
@@ -188,6 +189,12 @@ def test_waiting_actors_do_not_keep_a_restarted_learner_from_the_card(cluster, s
         if "made room" in watch.events:
             break
     assert "made room for the learner" in watch.events
+
+
+def test_without_a_cluster_the_error_says_how_to_start_one(cluster, spawn, tmp_path):
+    alone = ["unshare", "--net", "--pid", "--fork", "--mount-proc"]  # where the tests' own cluster cannot be seen
+    command = spawn(*alone, *RAINBOWX, "train", "CartPole-v1", "--ray", "auto", variables={"RAY_TMPDIR": str(tmp_path)})
+    assert command.wait() == 1 and "To start one: ray start --head" in command.output
 
 
 def test_without_redis_the_error_says_how_to_get_it(cli):

@@ -20,6 +20,7 @@ from rainbowx_agent.process_state import OwnGenerators
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.imports import UNNAMED, name_of
 from rainbowx_core.intervals import margin
+from rainbowx_core.machine import cores
 from rainbowx_core.run_folder import RunFolder
 from rainbowx_core.settings import KEYS, Settings
 from rainbowx_dashboard.reports.published import human_normalised
@@ -60,7 +61,7 @@ def evaluate(
         copies = side_by_side(
             min(count, max(settings.actor.envs, settings.eval.episodes)), settings, found.counts_resets
         )
-        with closing(make_vector(source, copies, rng, acting.spec)) as envs:
+        with closing(make_vector(source, copies, rng, acting.spec, cores())) as envs:
             for _ in play(acting, envs, settings, count, rng, played):
                 pass
     spread = margin(played.returns, 0.975) if count > 1 else None

@@ -80,7 +80,8 @@ class Evaluator(Role):
         settings = self.settings.eval
         due: float = self.evaluated_at + settings.every_steps
         if settings.share:  # until one has been played, training's episodes say what it will cost
-            length = min(stamp.env_steps / max(1, stamp.episodes), settings.max_episode_steps)
+            begun = stamp.episodes + self.settings.actor.count * self.settings.actor.envs
+            length = min(stamp.env_steps / begun, settings.max_episode_steps)
             cost = self.played_steps or max(self.episodes * length, settings.min_steps)
             due = max(due, self.plan.env_steps + cost / settings.share)
         return stamp.updates > 0 and stamp.env_steps >= due

@@ -137,7 +137,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "eval.every_steps": 5_000,
         "eval.min_steps": 500,
     },
-    "atari": _OWN_ATARI,
+    "atari": _OWN_ATARI | {"eval.episodes": 8},
     # A CPU has time for few samples, so the network is small and each step of learning is bold.
     "atari-cpu": _OWN_ATARI
     | _BOLD

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from rainbowx_core.imports import import_object
+from rainbowx_core.machine import cores
 from rainbowx_core.messages import Identity, Plan, Weights
 from rainbowx_core.pulse import Pulse
 from rainbowx_core.role import Role, random_stream
@@ -15,6 +16,8 @@ from rainbowx_core.transport import Channel
 if TYPE_CHECKING:
     from rainbowx_actors.camera import Filming
     from rainbowx_actors.envs.source import Factories, Source
+
+MOST_EVALUATOR_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surrounding
 
 
 def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
+    import torch
+
     from rainbowx_actors.camera import Camera
     from rainbowx_actors.envs.vector import make_vector
     from rainbowx_actors.episodes import side_by_side
@@ -66,7 +71,11 @@ def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroun
     settings = Settings.model_validate(plan.settings)
     count = side_by_side(settings.eval.episodes, settings, plan.counts_resets)
     rng = random_stream(settings.run.seed, identity).spawn(1)[0]
-    envs = make_vector(_source(plan, around, scored=True), count, rng, plan.spec)
+    threads = 1
+    if plan.spec.has_large_image and not around.serial:  # or its scores would lag minutes behind a GPU
+        threads = max(1, min(cores() // 4, MOST_EVALUATOR_THREADS))
+        torch.set_num_threads(threads)
+    envs = make_vector(_source(plan, around, scored=True), count, rng, plan.spec, threads)
     camera = Camera(channel, around.film) if around.film and plan.can_film else None
     return Evaluator(plan, channel, identity, envs, camera)
 

@@ -17,7 +17,7 @@ from rainbowx_core.pulse import Call
 class AtariVector:
     """84×84 grey frames, four emulator frames to a step with the last two max-pooled."""
 
-    def __init__(self, game: AtariGame, count: int, **extra: Any) -> None:
+    def __init__(self, game: AtariGame, count: int, threads: int = 1, **extra: Any) -> None:
         self.count = count
         self.pulse = game.pulse
         with blame(f"Making the game '{game.rom}'"):
@@ -25,7 +25,7 @@ class AtariVector:
             self.env = AtariVectorEnv(
                 game.rom,
                 count,
-                num_threads=1,
+                num_threads=min(threads, count),
                 stack_num=1,
                 reward_clipping=False,
                 autoreset_mode="SameStep",

@@ -16,10 +16,15 @@ from rainbowx_core.errors import RainbowxError
 from rainbowx_core.spec import Spec
 
 
-def make_vector(source: Source, count: int, rng: np.random.Generator, spec: Spec | None = None, **extra: Any) -> Vector:
-    """A vector environment of the user's has its own count. `spec` is that of the run, if it has begun."""
+def make_vector(
+    source: Source, count: int, rng: np.random.Generator, spec: Spec | None = None, threads: int = 1, **extra: Any
+) -> Vector:
+    """A vector environment of the user's has its own count. `spec` is that of the run, if it has begun.
+
+    Only Atari games have a use for `threads`.
+    """
     if isinstance(source, AtariGame):
-        return AtariVector(source, count, **extra)
+        return AtariVector(source, count, threads, **extra)
     with ExitStack() as made:
         envs: list[Any] = []
         while len(envs) < count and not (envs and isinstance(envs[0], VectorEnv)):

@@ -67,6 +67,12 @@ class Card(TorchFunctionMode):
         self.transfers = 0  # that make the host wait
         self.uploaded = 0  # bytes, from pinned memory, for which it does not
         self.capturing = False
+        self.exclusive = False  # to one process
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        """As the driver's library, for the compute mode."""
+        assert (attribute, device) == (20, 0)
+        value._obj.value = 3 if self.exclusive else 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
@@ -187,7 +193,7 @@ def pretend_card(memory=2**33):
         for patch in (
             mock.patch.multiple(torch.cuda, **cuda),
             mock.patch.object(torch.version, "cuda", "13.0"),
-            mock.patch.multiple(devices, has_driver=lambda: True, _usable_cards=devices._usable_cards.__wrapped__),
+            mock.patch.multiple(devices, _driver=lambda: card, _usable_cards=devices._usable_cards.__wrapped__),
             mock.patch("torch.autocast", lambda device, *rest, **options: autocast("cpu", *rest, **options)),
             mock.patch("torch.is_autocast_enabled", lambda device="cpu": torch._C.is_autocast_enabled("cpu")),
             mock.patch("torch.Generator", lambda device: generator()),

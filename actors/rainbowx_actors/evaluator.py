@@ -33,12 +33,18 @@ def may_confirm(returns: list[float], count: int, goal: float) -> bool:
 
 class Evaluator(Role):
     def __init__(
-        self, plan: Plan, channel: Channel, identity: Identity, envs: Vector, camera: Camera | None = None
+        self,
+        plan: Plan,
+        channel: Channel,
+        identity: Identity,
+        envs: Vector,
+        camera: Camera | None = None,
+        card: str | None = None,
     ) -> None:
         super().__init__(plan, channel, identity)
         self.envs = envs
         self.camera = camera
-        self.policy = ActingPolicy(self.settings, self.spec, find_device(self.settings.actor.device).name)
+        self.policy = ActingPolicy(self.settings, self.spec, find_device(card or self.settings.actor.device).name)
         self.episodes = self.fewest_episodes = max(self.settings.eval.episodes, envs.count)  # a pool moves all
         self.evaluated_at = self.plan.env_steps
         self.played_steps = 0  # in all evaluations, so that cheap ones leave room for a costly one

@@ -20,6 +20,7 @@ class Device(NamedTuple):
     card: str = ""
     memory: int = 0  # the card's, in bytes
     note: str = ""  # why a card is passed over, where that is no error
+    shareable: bool = False  # whether it is a card that several processes may use at once
 
     def __str__(self) -> str:
         return f"{self.name} ({self.card})" if self.card else self.name
@@ -58,9 +59,13 @@ def find_device(name: str) -> Device:
     return _open_card(index)
 
 
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
 def has_driver() -> bool:
     try:
-        ctypes.CDLL("libcuda.so.1")
+        _driver()
     except OSError:
         return False
     return True
@@ -97,7 +102,14 @@ def _open_card(index: int) -> Device:
             f"torch {torch.__version__} has no kernels for the {card.name} (sm_{card.major}{card.minor}), only for "
             f"{', '.join(kernels)}. Install a build of torch for {remedy}, from {_BUILDS} {_OR_CPU}"
         )
-    return Device(f"cuda:{index}", card.name, card.total_memory)
+    return Device(f"cuda:{index}", card.name, card.total_memory, shareable=_is_shareable(index))
+
+
+def _is_shareable(index: int) -> bool:
+    """Clusters often give a card to one process at a time, which torch does not tell."""
+    mode, compute_mode, default = ctypes.c_int(-1), 20, 0  # as in the driver's cuda.h
+    _driver().cuDeviceGetAttribute(ctypes.byref(mode), compute_mode, index)
+    return mode.value == default
 
 
 def _capability(kernel: str) -> int:

@@ -167,7 +167,9 @@ class AgentSettings(Section):
 
 class ActorSettings(Section):
     count: Count = setting(1, "Actor processes. The default follows from the machine.", le=4096)
-    device: Literal["cpu", "cuda"] = setting("cpu", "Where their networks run. The evaluator follows.")
+    device: Literal["cpu", "cuda"] = setting(
+        "cpu", "Where their networks run. The evaluator follows, or shares a local learner's GPU for large images."
+    )
     precision: Precision = setting("auto", "As `learner.precision`.")
     envs: Count = setting(8, "Environments in each actor.", le=4096)
     block_steps: Count = setting(16, "Steps from each environment in one block.", le=4096)

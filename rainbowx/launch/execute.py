@@ -140,7 +140,7 @@ def execute(run: Run, code: UserCode, launch: Launch, site: Site, open_folder: C
             folders = (*run.user_folders, *filter(None, sys.path))
             connection = transport.connect().detach() if isinstance(transport, EmbeddedServer) else None
             about = run.id, coordinator.plan, identity, site.redis, str(run.folder.path), folders, code.packed_factories
-            return site.start(WorkerSpec(*about, connection=connection))
+            return site.start(WorkerSpec(*about, connection=connection, evaluators_card=run.evaluators_card))
 
         team: Team
         if launch.serial:

@@ -26,6 +26,7 @@ class WorkerSpec(msgspec.Struct, frozen=True, tag=True):
     factories: bytes | None = None  # the user's functions that make the environments
     cache: str | None = None  # where a host's workers share weights, if not in their scratch folder
     connection: int | None = None  # without Redis, the descriptor of its socket to the launcher
+    evaluators_card: str | None = None  # in place of actor.device
 
     @property
     def name(self) -> str:

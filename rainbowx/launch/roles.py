@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rainbowx_actors.camera import Filming
     from rainbowx_actors.envs.source import Factories, Source
 
-MOST_EVALUATOR_THREADS = 4
+MOST_EMULATOR_THREADS = 4  # of the evaluator. Torch's own would wait for each other on a busy machine.
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Surroundings:
     serial: bool = False  # the clock must not affect the run
     pulse: Pulse = field(default_factory=Pulse)
     film: Callable[[Weights, float], Filming] | None = None
+    evaluators_card: str | None = None
 
 
 def _replay(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
@@ -61,8 +62,6 @@ def _actor(plan: Plan, channel: Channel, identity: Identity, around: Surrounding
 
 
 def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroundings) -> Role:
-    import torch
-
     from rainbowx_actors.camera import Camera
     from rainbowx_actors.envs.vector import make_vector
     from rainbowx_actors.episodes import side_by_side
@@ -71,13 +70,10 @@ def _evaluator(plan: Plan, channel: Channel, identity: Identity, around: Surroun
     settings = Settings.model_validate(plan.settings)
     count = side_by_side(settings.eval.episodes, settings, plan.counts_resets)
     rng = random_stream(settings.run.seed, identity).spawn(1)[0]
-    threads = 1
-    if plan.spec.has_large_image and not around.serial:  # or its scores would lag minutes behind a GPU
-        threads = max(1, min(cores() // 4, MOST_EVALUATOR_THREADS))
-        torch.set_num_threads(threads)
+    threads = 1 if around.serial else max(1, min(cores() // 4, MOST_EMULATOR_THREADS))
     envs = make_vector(_source(plan, around, scored=True), count, rng, plan.spec, threads)
     camera = Camera(channel, around.film) if around.film and plan.can_film else None
-    return Evaluator(plan, channel, identity, envs, camera)
+    return Evaluator(plan, channel, identity, envs, camera, around.evaluators_card)
 
 
 def _import_agents_code(plan: Plan) -> None:

@@ -60,7 +60,8 @@ def _serve(job: WorkerSpec, scratch: Path, status: Status) -> None:
         return Errand(ErrandSpec("film", job.settings, job.plan.spec, *code, True, weights, steps), Clip)
 
     pulse, factories = status.pulse, _unpack(job.factories) if ROLES[job.identity.role].plays else None
-    around = Surroundings(RunFolder(job.folder) if job.folder else None, factories, pulse=pulse, film=film)
+    folder = RunFolder(job.folder) if job.folder else None
+    around = Surroundings(folder, factories, pulse=pulse, film=film, evaluators_card=job.evaluators_card)
     role = make_role(job.plan, Channel(_connect(job, scratch), job.run), job.identity, around)
     try:
         pulse.beat()

@@ -68,6 +68,13 @@ class Run:
     def why_no_film(self) -> str:
         return copies.why_no_film(self.settings, self.probe, self.hardware.layout == "serial")
 
+    @property
+    def evaluators_card(self) -> str | None:
+        """The learner's, if it is to be shared. On a CPU, the scores of large images would lag minutes behind it."""
+        device, is_local = self.hardware.device, self.hardware.layout == "processes"
+        is_slow = self.probe.spec.has_large_image and self.settings.actor.device == "cpu"
+        return device.name if is_local and is_slow and device.shareable else None
+
     def plan(self, name: str, launch: int = 0, folder: str = "") -> Plan:
         """The device is the one that was found, so that a learner which cannot use it fails and says why."""
         tables = self.settings.model_dump(mode="json")

@@ -1,6 +1,7 @@
 """What is said about a machine's card. torch's answers are played back, as its CUDA builds give them."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +10,9 @@ import torch
 
 import rainbowx
 import toys
+from rainbowx.prepare.asked import Asked
+from rainbowx.prepare.hardware import survey
+from rainbowx.prepare.run import new_run
 from rainbowx_agent import devices
 from rainbowx_agent.devices import find_device
 from rigs import Watch, quick_train
@@ -78,6 +82,20 @@ def test_a_card_needs_kernels_in_the_build(card, kernels, remedy, pretend):
     else:
         with pytest.raises(rainbowx.RainbowxError, match=f"no kernels for the {name}.*{remedy}.*--device cpu"):
             find_device("auto")
+
+
+@pytest.mark.parametrize(
+    ("env", "layout", "exclusive", "card"),
+    [
+        ("pong", "processes", False, "cuda:0"),
+        ("pong", "processes", True, None),
+        ("pong", "joined", False, None),
+        ("CartPole-v1", "processes", False, None),
+    ],
+)
+def test_large_images_are_evaluated_on_the_learners_card_if_it_can_be_shared(env, layout, exclusive, card, pretend):
+    pretend.exclusive = exclusive
+    assert new_run(Asked({"env.id": env}), partial(survey, layout=layout)).evaluators_card == card
 
 
 def test_a_cpu_build_beside_a_driver_says_so_and_refuses_cuda(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from rainbowx_learner.cache import memory
 from rainbowx_learner.cache.frame_ring import FrameRing
 from rainbowx_learner.cache.tile_ring import TileRing
 from rainbowx_learner.update import Update
-from rigs import RAINBOWX, ROOT, Roles, quick_train, sets
+from rigs import RAINBOWX, ROOT, SMALL, Roles, quick_train, sets
 
 pytestmark = pytest.mark.usefixtures("gpu")
 HAS_CARD = torch.cuda.is_available()  # a pretend one says so too, later
@@ -115,6 +116,14 @@ def test_btr_learns_with_its_actors_on_the_gpu(norm):
     settings = {"agent.convolutions": "impala", "agent.impala_norm": norm, "actor.device": "cuda"}
     result = quick_train(lambda: toys.Signal("colour_last"), "run", settings=settings, agent="btr", device="cuda")
     assert result.best_return == 1
+
+
+@slow_without_a_card
+def test_an_evaluator_on_the_learners_card_scores_as_the_cpu_does():
+    make = partial(toys.Signal, "colour_last")
+    settings = SMALL | {"eval.every_steps": 1000}
+    result = rainbowx.train(make, until_return=1, steps=20_000, settings=settings, actors=1)
+    assert result.best_return == rainbowx.evaluate(result, env=make)["mean_return"] == 1
 
 
 @pytest.mark.parametrize("kind", ["nested", pytest.param("colour_last", marks=slow_without_a_card)])

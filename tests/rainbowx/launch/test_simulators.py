@@ -195,6 +195,14 @@ def test_the_share_of_evaluation_is_of_the_whole_run():
     assert evaluated == [700, 750, 800, 850, 900, 1000, 1200]
 
 
+def test_the_first_evaluation_does_not_wait_for_many_long_episodes_to_end():
+    """Each of 200 environments has played 100 steps, so four such episodes are well within a tenth of them all."""
+    many = {"actor.count": 10, "actor.envs": 20, "eval.episodes": 4, "eval.min_steps": 0, "eval.share": 0.1}
+    roles = Roles(toys.Endless, many)
+    roles.publish(Network(roles.settings, roles.spec), env_steps=20_000)
+    assert roles.make("evaluator").take_due_weights()
+
+
 def test_a_serial_run_shows_its_status_and_heeds_sigterm_while_it_evaluates(cli):
     slow = simulator(seconds={"step": 0.004}, length=0) | {"actor.envs": 1, "eval.episodes": 1}
     settings = SMALL | slow | {"eval.every_steps": 200, "eval.max_episode_steps": 10**6}

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that help and typing mistakes answer at once."""
 
+import gc
 import inspect
 import json
 import os
@@ -274,3 +275,5 @@ def main() -> None:
     except (RainbowxError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the exit spends a second or two on looking for garbage among torch's objects

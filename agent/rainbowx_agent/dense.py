@@ -27,12 +27,12 @@ class Dense(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return linear(features, self.weight, self.bias)
 
-    def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype) -> LayerFunction:
-        """The noisy weights are built once, in `dtype`, however many passes use them."""
-        if dtype == torch.bfloat16 and self.weight.is_cpu:
+    def perturbed(self, noise_in: Tensor, noise_out: Tensor, dtype: torch.dtype, fused: bool) -> LayerFunction:
+        """The noisy weights are built once, in `dtype`, however many passes use them. Only a CPU has `fused`."""
+        if fused:
             from rainbowx_agent.kernels import NoisyWeight  # numba takes half a second to load
 
-            weight = NoisyWeight.apply(self.weight, self.weight_sigma, noise_out, noise_in)
+            weight = NoisyWeight.apply(self.weight, self.weight_sigma, noise_out, noise_in, dtype)
         else:
             weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(noise_out, noise_in))
         bias = torch.addcmul(self.bias, self.bias_sigma, noise_out)

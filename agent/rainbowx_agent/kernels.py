@@ -43,12 +43,20 @@ def _to_bf16(value: float) -> Any:
     return np.uint16(np.uint32(bits + 0x7FFF + ((bits >> 16) & 1)) >> 16)
 
 
-@compiled("void(u2[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])", nogil=True)
+@numba.njit(inline="always")
+def _store(out: np.ndarray, place: int, value: float) -> None:
+    if out.itemsize == 2:
+        out[place] = _to_bf16(value)
+    else:
+        out[place] = value
+
+
+@compiled([f"void({kind}[:, ::1], f4[:, ::1], f4[:, ::1], f4[::1], f4[::1])" for kind in ("u2", "f4")], nogil=True)
 def _perturb(out: np.ndarray, mean: np.ndarray, sigma: np.ndarray, by_row: np.ndarray, by_column: np.ndarray) -> None:
     for row in range(len(out)):
-        noise = by_row[row]
-        for i in range(out.shape[1]):
-            out[row, i] = _to_bf16(mean[row, i] + sigma[row, i] * (noise * by_column[i]))
+        line, noise = out[row], by_row[row]
+        for i in range(len(line)):
+            _store(line, i, mean[row, i] + sigma[row, i] * (noise * by_column[i]))
 
 
 @compiled("void(f4[:, ::1], f4[:, ::1], u2[:, ::1], f4[::1], f4[::1])", nogil=True)
@@ -61,30 +69,31 @@ def _spread(mean: np.ndarray, sigma: np.ndarray, both: np.ndarray, by_row: np.nd
 
 
 class NoisyWeight(torch.autograd.Function):
-    """mean + sigma × outer(noise_out, noise_in), in bfloat16."""
+    """mean + sigma × outer(noise_out, noise_in), in bfloat16 or float32."""
 
     @staticmethod
-    def forward(context: Any, mean: Tensor, sigma: Tensor, noise_out: Tensor, noise_in: Tensor) -> Tensor:
+    def forward(
+        context: Any, mean: Tensor, sigma: Tensor, noise_out: Tensor, noise_in: Tensor, dtype: torch.dtype
+    ) -> Tensor:
         context.noise = noise_out, noise_in
-        weight = torch.empty_like(mean, dtype=torch.bfloat16)
+        weight = torch.empty_like(mean, dtype=dtype)
         run_by_rows(_perturb, [weight, mean, sigma, noise_out], noise_in)
         return weight
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Any:
-        (noise_out, noise_in), mean, sigma = context.noise, torch.empty(gradient.shape), torch.empty(gradient.shape)
+        noise_out, noise_in = context.noise
+        if gradient.dtype == torch.float32:
+            return gradient, (gradient * noise_in).mul_(noise_out[:, None]), None, None, None
+        mean, sigma = torch.empty(gradient.shape), torch.empty(gradient.shape)
         run_by_rows(_spread, [mean, sigma, gradient.contiguous(), noise_out], noise_in)
-        return mean, sigma, None, None
+        return mean, sigma, None, None, None
 
 
 @numba.njit(inline="always")
 def _store_centred(out: np.ndarray, values: np.ndarray, shift: np.ndarray, scale: np.ndarray) -> None:
     for i in range(len(values)):
-        centred = (np.float32(values[i]) - shift[i]) * scale[i]
-        if out.itemsize == 2:
-            out[i] = _to_bf16(centred)
-        else:
-            out[i] = centred
+        _store(out, i, (np.float32(values[i]) - shift[i]) * scale[i])
 
 
 @compiled([f"void({kind}[:, ::1], u1[:, :, ::1], f4[::1], f4[::1])" for kind in ("u2", "f4")], nogil=True)

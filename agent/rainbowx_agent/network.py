@@ -93,13 +93,13 @@ class Network(nn.Module):
         sizes = [size for layer in self.layers for size in layer.sizes]
         normal = torch.randn(sum(sizes), generator=generator, device=self.device)
         noise = normal.abs().sqrt_().copysign_(normal).split(sizes)
-        hidden = torch.bfloat16 if bf16 else torch.float32
-        return [
-            layer.perturbed(
-                noise[2 * i], noise[2 * i + 1], hidden if layer not in self.output_layers else torch.float32
-            )
-            for i, layer in enumerate(self.layers)
-        ]
+        drawn = []
+        for number, layer in enumerate(self.layers):
+            halved = bf16 and layer not in self.output_layers
+            wide = self.spec.has_large_image and layer.weight.numel() >= WIDE_LAYER  # and so never recorded
+            dtype, fused = torch.bfloat16 if halved else torch.float32, (halved or wide) and layer.weight.is_cpu
+            drawn.append(layer.perturbed(noise[2 * number], noise[2 * number + 1], dtype, fused))
+        return drawn
 
     def prepare(self, leaves: Sequence[Tensor], bf16: bool = False) -> list[Tensor]:
         """From [batch, stack, *shape] observations to inputs, which any number of passes may share."""

@@ -21,6 +21,7 @@ ROUNDS = 3
 GAMES = ("breakout", "seaquest", "battle_zone", "double_dunk", "enduro")
 SAME_WORK = ("--seconds", work.SECONDS, "--set=run.preset=atari")  # whose network is the peers'
 TRAINING = (
+    f"--seconds={work.TRAINING_SECONDS}",
     f"--set=learner.batch_size={work.TRAINING_BATCH}",
     f"--set=replay.samples_per_insert={work.SAMPLES_PER_STEP}",
 )

@@ -54,7 +54,7 @@ def training():
         before, trained = trained, learners.get("default_policy", {}).get("num_module_steps_trained_lifetime", 0)
         return float(trained - before)
 
-    return work.per_second(train)
+    return work.per_second(train, work.TRAINING_SECONDS)
 
 
 def replay(frames):

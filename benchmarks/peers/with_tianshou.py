@@ -51,7 +51,7 @@ def training(batch=work.TRAINING_BATCH, device="cpu", with_acting="yes"):
 
     with policy_within_training_step(agent.policy):
         collector.collect(n_step=2048, random=True)
-        return work.per_second(train)
+        return work.per_second(train, work.TRAINING_SECONDS)
 
 
 def replay(frames):

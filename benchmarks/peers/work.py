@@ -14,6 +14,7 @@ REPLAY_BATCH = 512
 TRAINING_BATCH = 32
 SAMPLES_PER_STEP = 8
 SECONDS = float(os.environ.get("PEER_SECONDS", 6))
+TRAINING_SECONDS = 4 * SECONDS  # on a CPU, one of our blocks lasts the learner for several
 
 
 def per_second(work, seconds=SECONDS):

@@ -158,12 +158,12 @@ def learner(rig: Rig, seconds: float) -> dict[str, Any]:
 
 
 def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
-    """A real run, timed from its first update."""
+    """A real run. After its first update, a quarter of the time again goes to the actors' filling their queues."""
     run = rig.run
     rows: list[dict[str, Any]] = []
 
     def watch() -> None:
-        if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= seconds:
+        if rows and rows[-1]["wall_seconds"] - rows[0]["wall_seconds"] >= 1.25 * seconds:
             signal.raise_signal(signal.SIGTERM)
         elif (row := run.folder.last_metrics()).get("updates"):
             rows.append(row)
@@ -174,7 +174,8 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
         summary = execute(run, code, launch, site, lambda: run.create_folder(rig.scratch / "run"))
     if not rows or rows[0] == rows[-1]:
         raise RainbowxError("The run ended when training had hardly begun.")
-    first, last = rows[0], rows[-1]
+    last = rows[-1]
+    first = next((row for row in reversed(rows) if last["wall_seconds"] - row["wall_seconds"] >= seconds), rows[0])
     rates = {
         f"{name}_per_second": (last[name] - first[name]) / (last["wall_seconds"] - first["wall_seconds"])
         for name in ("env_steps", "frames", "samples", "updates")
@@ -182,7 +183,7 @@ def pipeline(rig: Rig, seconds: float) -> dict[str, Any]:
     }
     return rates | {
         "actors": run.settings.actor.count,
-        "first_update_seconds": first["wall_seconds"],
+        "first_update_seconds": rows[0]["wall_seconds"],
         "bottleneck": last["bottleneck"],
         "replay_bytes_per_transition": summary["replay_bytes_per_transition"],
     }

@@ -60,7 +60,7 @@ def test_a_noisy_layer_follows_the_paper():
         + 0.25 * noise_out[o]
         for o in range(3)
     ]
-    torch.testing.assert_close(layer.perturbed(noise_in, noise_out, torch.float32)(features), torch.stack(naive))
+    torch.testing.assert_close(layer.perturbed(noise_in, noise_out, torch.float32, False)(features), torch.stack(naive))
 
 
 def test_weights_on_the_atoms_leave_the_minimum_at_the_mean_of_the_targets():

@@ -78,11 +78,12 @@ def test_frames_that_outgrow_the_memory_go_to_a_file_and_none_is_lost(monkeypatc
         FrameRing(400, 7056, CPU, warnings.append)
 
 
-def test_the_fused_noise_equals_the_plain_one_with_its_gradients(threads):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_the_fused_noise_equals_the_plain_one_with_its_gradients(threads, dtype):
     mean, sigma = torch.randn(2, 7, 45, requires_grad=True).unbind()
-    noise_out, noise_in, gradient = torch.randn(7), torch.randn(45), torch.randn(7, 45).bfloat16()
-    fused = kernels.NoisyWeight.apply(mean, sigma, noise_out, noise_in)
-    plain = (mean + sigma * torch.outer(noise_out, noise_in)).bfloat16()
+    noise_out, noise_in, gradient = torch.randn(7), torch.randn(45), torch.randn(7, 45).to(dtype)
+    fused = kernels.NoisyWeight.apply(mean, sigma, noise_out, noise_in, dtype)
+    plain = (mean + sigma * torch.outer(noise_out, noise_in)).to(dtype)
     assert torch.equal(fused, plain)
     torch.testing.assert_close(*(torch.autograd.grad(weight, (mean, sigma), gradient) for weight in (fused, plain)))
 

@@ -42,6 +42,8 @@ SMALL = {
     "eval.min_steps": 0,
     "eval.every_steps": 100_000,
 }
+# For a run that is only watched. It would otherwise take every core from the tests beside it.
+LEISURELY = SMALL | {"env.wrappers": ["toys:Paced"], "replay.samples_per_insert": 2}
 
 
 def sets(settings):

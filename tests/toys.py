@@ -304,6 +304,12 @@ class Simulator(Bandit):
             os.close(self.licence)
 
 
+class Paced(gymnasium.Wrapper):
+    def step(self, action):
+        time.sleep(0.002)
+        return super().step(action)
+
+
 class Doubled(gymnasium.RewardWrapper):
     def __init__(self, env, factor=2):
         super().__init__(env)

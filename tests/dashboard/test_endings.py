@@ -14,9 +14,9 @@ import toys
 from pages import change_state, made_up_run
 from rainbowx_core.messages import Event
 from rainbowx_dashboard.live.diagnosis import Adviser, Finding
-from rigs import SMALL, Watch, address_of, quick_train, sets, until
+from rigs import LEISURELY, Watch, address_of, quick_train, sets, until
 
-ENDLESS = ("--out", "run", "--steps", "1e9", *sets(SMALL | {"eval.every_steps": 300, "eval.episodes": 1}))
+ENDLESS = ("--out", "run", "--steps", "1e9", *sets(LEISURELY | {"eval.every_steps": 300, "eval.episodes": 1}))
 GATED = """
 import pathlib, toys
 

@@ -32,7 +32,7 @@ from rainbowx_dashboard.live.diagnosis import diagnose
 from rainbowx_dashboard.live.server import DEFAULT_PORT
 from rainbowx_dashboard.live.views import read_state
 from rainbowx_dashboard.reports.report import write_report
-from rigs import SMALL, Roles, Watch, address_of, quick_train, sets, until
+from rigs import LEISURELY, SMALL, Roles, Watch, address_of, quick_train, sets, until
 
 
 def slowed(function, seconds, only_if=lambda result: True):
@@ -94,7 +94,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
         squatter = None
         with suppress(OSError):  # something else may have the port, and give it up at any time
             squatter = stack.enter_context(socket.create_server(("127.0.0.1", DEFAULT_PORT)))
-        settings = SMALL | {"eval.every_steps": 500, "eval.max_episode_steps": 20, "eval.episodes": 1}
+        settings = LEISURELY | {"eval.every_steps": 500, "eval.max_episode_steps": 20, "eval.episodes": 1}
         command = cli(
             "train",
             "CartPole-v1",

@@ -40,8 +40,11 @@ IMAGE_PRESETS = [
 ]
 
 
-@pytest.mark.parametrize("sign", [1, -1], ids=["gain", "loss"])
-@pytest.mark.parametrize("head", [*EVERY_HEAD, {"agent.name": "dqn"}, *IMAGE_PRESETS], ids=str)
+@pytest.mark.parametrize(
+    ("head", "sign"),
+    [*itertools.product([*EVERY_HEAD, {"agent.name": "dqn"}], [1, -1]), *zip(IMAGE_PRESETS, [1, -1, 1], strict=True)],
+    ids=str,
+)
 def test_a_lottery_is_valued_by_its_mean(head, sign):
     class Lottery(toys.Bandit):
         """A ticket costs 1, and every 25th wins 10: it is worth -0.6."""

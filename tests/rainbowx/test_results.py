@@ -13,8 +13,10 @@ import safetensors.numpy
 
 import rainbowx
 import toys
+from rainbowx_actors.envs.source import find_source
 from rainbowx_core.errors import RainbowxError
 from rainbowx_core.run_folder import RunFolder
+from rainbowx_core.settings import EnvSettings
 from rigs import ROOT, SMALL, TESTS, Roles, Watch, command, quick_train, sets
 
 
@@ -34,20 +36,20 @@ def test_cartpole_is_solved_and_a_separate_evaluation_agrees(cli):
         assert not fell
 
 
-@pytest.mark.parametrize("transport", ["embedded", "redis"])
-def test_atari_trains_in_under_500_bytes_a_transition(transport, cli, request):
-    game, where = (
-        ("pong", []) if transport == "embedded" else ("ALE/Pong-v5", ["--redis", request.getfixturevalue("redis").url])
-    )
+def test_a_games_plain_name_has_no_sticky_actions():
+    assert find_source(EnvSettings(id="pong")).arguments["repeat_action_probability"] == 0
+
+
+def test_atari_trains_in_under_500_bytes_a_transition(cli, redis):
     settings = {"replay.min_size": 1000, "replay.samples_per_insert": 0.5, "agent.hidden": 32, "actor.envs": 4}
     settings |= {"eval.max_episode_steps": 90, "eval.episodes": 1, "learner.batch_size": 32}
-    cli("train", game, "--out", "run", "--steps", 1500, *where, *sets(settings)).succeeds()
+    cli("train", "ALE/Pong-v5", "--out", "run", "--steps", 1500, "--redis", redis.url, *sets(settings)).succeeds()
     summary = Watch("run").summary
     assert summary["updates"] > 0 and 30 < summary["replay_bytes_per_transition"] < 500
     assert not any(b"s3cret" in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
 
     score = rainbowx.evaluate("run", episodes=1, video="game.mp4")
-    assert score["protocol"]["repeat_action_probability"] == (0.25 if where else 0)
+    assert score["protocol"]["repeat_action_probability"] == 0.25
     assert score["human_normalised"] == pytest.approx((score["mean_return"] + 20.7) / (14.6 + 20.7))
     assert imageio_ffmpeg.count_frames_and_secs("game.mp4")[0] == 90
     assert rainbowx.load("run").q_values(np.zeros((4, 84, 84), np.uint8)).shape == (6,)
@@ -141,6 +143,7 @@ def test_a_full_disk_ends_the_run_and_keeps_the_last_checkpoint():
         ("pipeline", ["env_steps_per_second", "samples_per_second"]),
     ],
 )
-def test_bench_prints_its_figures_last(part, figures, cli):
-    output = cli("bench", part, "--env", "CartPole-v1", "--seconds", 0.3, "--json").succeeds()
+def test_bench_prints_its_figures_last(part, figures, monkeypatch):
+    monkeypatch.setattr("rainbowx.bench.parts.LARGE_REPLAY", 0)
+    output = command("bench", part, "--env", "CartPole-v1", "--set=replay.capacity=5000", "--seconds", 0.3, "--json")
     assert all(json.loads(output.splitlines()[-1])[name] > 0 for name in figures)

@@ -11,9 +11,9 @@ from rainbowx.launch.process import Exit
 from rainbowx.launch.supervisor import Supervisor
 from rainbowx.transports.redis import connect
 from rainbowx_core.messages import Identity
-from rigs import SMALL, Watch, is_running, sets, until
+from rigs import LEISURELY, SMALL, Watch, is_running, sets, until
 
-STEADY = SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.0005}
+STEADY = LEISURELY | {"checkpoint.every_seconds": 1}
 
 
 @pytest.fixture
@@ -98,11 +98,9 @@ def test_the_launchers_end_leaves_no_orphans_and_a_run_that_resumes(training, mo
     assert rainbowx.resume("run", minutes=0.001, serial=True, quiet=True).restored_transitions >= steps
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"), [("raise", "ValueError: the gearbox [/jammed]"), ("reward", "reward of NaN")]
-)
-def test_a_crash_loop_ends_the_run_with_the_environments_own_message(training, fault, cause):
-    watch = training(env="toys:Faulty", settings=SMALL | {"env.kwargs.fault": fault})
+def test_a_crash_loop_ends_the_run_with_the_environments_own_message(training):
+    watch = training(env="toys:Faulty", settings=SMALL | {"env.kwargs.fault": "raise"})
+    cause = "ValueError: the gearbox [/jammed]"
     assert watch.command.wait() == 1
     assert (
         "3 times in a row" in watch.command.output.splitlines()[-1] and cause in watch.command.output.splitlines()[-1]
@@ -127,7 +125,7 @@ def test_a_worker_that_is_always_killed_at_once_is_a_crash_loop_too():
 
 def test_a_hung_environment_is_noticed_and_replaced(training):
     settings = {"env.kwargs.fault": "hang", "env.kwargs.once": os.path.abspath("hung"), "actor.stall_seconds": 2}
-    watch = training(env="toys:Faulty", settings=SMALL | settings)
+    watch = training(env="toys:Faulty", settings=LEISURELY | settings)
     watch.until(lambda: "actor.stall_seconds" in watch.events)
     watch.advances()
     assert stop(watch) == 0

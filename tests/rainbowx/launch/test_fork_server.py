@@ -14,7 +14,7 @@ from rainbowx.launch.jobs import WorkerSpec
 from rainbowx.launch.process import WorkerProcess
 from rainbowx.transports.embedded import EmbeddedServer
 from rainbowx_core.messages import Identity
-from rigs import SMALL, Roles, Watch, is_running, sets, until
+from rigs import LEISURELY, Roles, Watch, is_running, sets, until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked only on Linux")
 
@@ -30,7 +30,7 @@ with open(f"seen-{os.getpid()}", "w") as file:
 
 def test_forks_share_no_random_state_or_socket_and_outlive_their_server(cli):
     Path("nosy.py").write_text(NOSY)
-    watch = Watch("run", cli("train", "nosy:Bandit", "--out", "run", "--steps", "1e9", "--actors", 2, *sets(SMALL)))
+    watch = Watch("run", cli("train", "nosy:Bandit", "--out", "run", "--steps", "1e9", "--actors", 2, *sets(LEISURELY)))
     watch.advances()
     actors = [watch.worker(name) for name in ("actor-0", "actor-1")]
     first, second = (Path(f"seen-{actor.pid}").read_text().split() for actor in actors)

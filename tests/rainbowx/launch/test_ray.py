@@ -13,11 +13,11 @@ import pytest
 
 import rainbowx
 from network import Hosts, can_make_namespaces
-from rigs import RAINBOWX, SMALL, TESTS, Command, Watch, is_running, quick_train, sets, until
+from rigs import LEISURELY, RAINBOWX, SMALL, TESTS, Command, Watch, is_running, quick_train, sets, until
 
 RAY = str(Path(sys.executable).with_name("ray"))
 _HIDE = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
-SETTINGS = sets(SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.001})
+SETTINGS = sets(SMALL | {"checkpoint.every_seconds": 1, "env.kwargs.seconds": 0.003})
 
 
 class Cluster:
@@ -123,17 +123,6 @@ def test_a_run_takes_in_a_node_and_outlives_the_learners(cluster, spawn, tmp_pat
     until(lambda: not any(map(is_running, ours)), what="the end of every worker")
 
 
-def test_a_submitted_job_leaves_its_run_where_ray_will_not_delete_it(cluster, spawn):
-    cluster.ensure_a_worker()
-    Path("code").mkdir()
-    shutil.copy(TESTS / "toys.py", "code/mine.py")
-    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "code", "--"]
-    train = ["rainbowx", "train", "mine:Bandit-v0", "--ray", "auto", "--steps", "1500", *SETTINGS]
-    output = spawn(*cluster.hosts.on(0), *submit, *train, variables=cluster.variables).succeeds(180)
-    folder = cluster.folder / "rainbowx/runs/bandit"
-    assert str(folder) in output and Watch(folder).summary["best_return"] == 1
-
-
 def test_a_study_runs_across_the_cluster(cluster, spawn):
     cluster.ensure_a_worker()
     shutil.copy(TESTS / "toys.py", "mine.py")
@@ -144,18 +133,23 @@ def test_a_study_runs_across_the_cluster(cluster, spawn):
     assert Watch("study/mine-bandit-v0_rainbow_seed-0").summary["best_return"] == 1
 
 
-def test_callbacks_a_loss_a_held_out_environment_and_a_warm_start_work_across_nodes(cluster, spawn):
+def test_a_submitted_job_has_callbacks_a_loss_a_held_out_environment_and_a_warm_start(cluster, spawn):
     cluster.ensure_a_worker()
+    Path("code").mkdir()
     for name in ("toys.py", "levels.py"):
-        shutil.copy(TESTS / name, name)
-    quick_train("levels:Levels", "old", 300)
-    settings = {"agent.loss": "levels:doubled", "eval.kwargs.level": 3, "checkpoint.keep_every_steps": 5000}
-    words = ["--from", "old", "--callback", "levels:climb", "--out", "run", "--steps", "1e9", *sets(SMALL | settings)]
-    train = [*cluster.hosts.on(0), *RAINBOWX, "train", "levels:Levels", *words, "--ray", cluster.address]
-    watch = Watch("run", spawn(*train, variables=cluster.variables))
-    watch.until(lambda: watch.folder.kept_steps() and watch.row.keys() >= {"loss/reward", "eval_info/level"})
-    Path("run/enough").touch()
-    assert "Stopped by a callback" in watch.command.succeeds()
+        shutil.copy(TESTS / name, "code")
+    old = quick_train("levels:Levels", "old", 300).path
+    settings = {"agent.loss": "levels:doubled", "eval.kwargs.level": 3, "checkpoint.keep_every_steps": 500}
+    settings |= {"eval.every_steps": 500}
+    submit = [RAY, "job", "submit", "--address", "http://127.0.0.1:8265", "--working-dir", "code", "--"]
+    train = ["rainbowx", "train", "levels:Levels", "--ray", "auto", "--from", old, "--callback", "levels:climb"]
+    words = [*cluster.hosts.on(0), *submit, *train, "--steps", "1e9", *sets(LEISURELY | settings)]
+    folder = cluster.folder / "rainbowx/runs/levels"  # and not in the working folder, which Ray deletes
+    watch = Watch(folder, spawn(*words, variables=cluster.variables))
+    wanted = {"loss/reward", "eval_info/level"}
+    watch.until(lambda: watch.folder.kept_steps() and watch.row.keys() >= wanted, seconds=180)
+    (folder / "enough").touch()
+    assert "Stopped by a callback" in (output := watch.command.succeeds()) and str(folder) in output
     assert (watch.row["info/level"], watch.row["eval_info/level"]) == (7, 3)
 
 

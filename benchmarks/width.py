@@ -25,13 +25,15 @@ SPACES = {
     "256×256×3 image": spaces.Box(0, 255, (256, 256, 3), np.uint8),
 }
 VECTOR, STACK = spaces.Box(-1, 1, (8,)), spaces.Box(0, 255, (4, 84, 84), np.uint8)
+FOUR = spaces.Discrete(4)
+ACTIONS = {"10,000 actions": spaces.Discrete(10_000), "17 continuous actions": spaces.Box(-1, 1, (17,))}
 
 
 class Replayed(gymnasium.Env):
     """Costs next to nothing itself: it picks from a few observations drawn beforehand."""
 
-    def __init__(self, space, seconds=0, actions=4):
-        self.observation_space, self.action_space, self.seconds = space, spaces.Discrete(actions), seconds
+    def __init__(self, space, seconds=0, actions=FOUR):
+        self.observation_space, self.action_space, self.seconds = space, actions, seconds
         self.observations = [space.sample() for _ in range(4)]
 
     def reset(self, *, seed=None, options=None):
@@ -43,6 +45,7 @@ class Replayed(gymnasium.Env):
         if self.seconds:
             time.sleep(self.seconds)
         self.steps += 1
+        action = int(action.sum()) if isinstance(action, np.ndarray) else action
         return self.observations[action % 4], float(action == self.steps % 4), self.steps == 20, False, {}
 
 
@@ -60,12 +63,15 @@ def time_training(name, env, space, seconds, settings=None, **options):
 def inputs():
     for name, space in SPACES.items():
         time_training(name, partial(Replayed, space), space, 15)
-    time_training("10,000 actions", partial(Replayed, VECTOR, actions=10_000), VECTOR, 20)
+    for name, actions in ACTIONS.items():
+        time_training(name, partial(Replayed, VECTOR, actions=actions), VECTOR, 20)
+    time_training("Vector of 8, with memory", partial(Replayed, VECTOR), VECTOR, 10, {"agent.memory": True})
     for actors in (1, None):
         time_training(
             f"10 ms a step, {actors or 'default'} actors", partial(Replayed, VECTOR, 0.01), VECTOR, 20, actors=actors
         )
     time_training("Seaquest, with 18 actions", "seaquest", STACK, 18)
+    time_training("Seaquest, with memory", "seaquest", STACK, 18, {"agent.memory": True})
     time_training("Seaquest, `atari-100k`", "seaquest", STACK, 15, preset="atari-100k")
 
 
@@ -78,8 +84,9 @@ def launchers():
     with scratch_folder() as folder:
         redis = Redis(folder)
         try:
-            kinds = {"Default": {}, "`--redis`": {"redis": redis.url}, "An idle callback": {"callbacks": [id]}}
-            kinds["A callback that sleeps for 30 s"] = {"callbacks": [sleep_once()]}
+            kinds = {"Vector of 8": {}, "Vector of 8, `--redis`": {"redis": redis.url}}
+            kinds["With an idle callback"] = {"callbacks": [id]}
+            kinds["With a callback that sleeps for 30 s"] = {"callbacks": [sleep_once()]}
             for name, options in kinds.items():
                 time_training(name, partial(Replayed, VECTOR), VECTOR, 10, **options)
         finally:

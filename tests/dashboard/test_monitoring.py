@@ -116,7 +116,7 @@ def test_a_live_run_is_shown_and_then_looks_dead(page, cli, redis, need):
         expect(page.locator("#condition")).to_have_text("running")
         expect(page.locator("#name")).to_have_text(HOSTILE)
         expect(page.locator("#about")).to_contain_text(re.compile("CartPole-v1 · (cpu|cuda)"))
-        expect(page.locator("#advice")).to_contain_text("is the bottleneck")
+        expect(page.locator("#advice")).to_contain_text(re.compile("(is|are) the bottleneck"))
         expect(page.get_by_label("Return", exact=True).locator(".legend")).to_contain_text(re.compile(r"eval \d"))
         expect(page.locator("#actors .actor")).to_have_count(2)
         until(lambda: page.evaluate("document.getElementById('clip').naturalWidth"), what="the episode")

@@ -72,7 +72,7 @@ class GymSource:
             env.close()
         self.pulse.beat()
 
-    def rendering_arguments(self) -> dict[str, str]:
+    def rendering_arguments(self) -> dict[str, Any]:
         """What makes `render()` give pixels, where the constructor can be told."""
         parameters = inspect.signature(self.factory).parameters.values()
         can_be_told = any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)

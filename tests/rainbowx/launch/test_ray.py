@@ -154,6 +154,7 @@ def test_a_submitted_job_has_callbacks_a_loss_a_held_out_environment_and_a_warm_
 
 
 PRETENDING = """
+import time
 import rainbowx.cli
 from rainbowx.launch.ray import cluster
 
@@ -164,6 +165,15 @@ def reserve_a_card(self):
         options[role] |= {"num_gpus": share, "num_cpus": 0}
     return options
 cluster.RayCluster._plan_resources = reserve_a_card
+
+start = cluster.RayCluster.start
+def lose_the_race(self, job):
+    while job.identity.restarts and job.name == "learner" and not all(
+        self.handles[name].placed for name in ("actor-0", "actor-1", "evaluator")
+    ):
+        time.sleep(0.1)
+    return start(self, job)
+cluster.RayCluster.start = lose_the_race
 rainbowx.cli.main()
 """
 
@@ -177,11 +187,8 @@ def test_waiting_actors_do_not_keep_a_restarted_learner_from_the_card(cluster, s
     driver = [*cluster.hosts.on(0), sys.executable, "-c", PRETENDING, *words, "--ray", cluster.address]
     watch = Watch("run", spawn(*driver, variables=cluster.variables))
     watch.advances()
-    for _ in range(4):  # now and then Ray gives the learner its place back before a waiting actor can take it
-        watch.kill("learner")
-        watch.advances()
-        if "made room" in watch.events:
-            break
+    watch.kill("learner")
+    watch.advances()
     assert "made room for the learner" in watch.events
 
 
